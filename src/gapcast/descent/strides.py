@@ -1,0 +1,204 @@
+"""Strides: many descent steps at once, by backward differences in the logarithm of the step count.
+
+Away from the edge of stability, w_t is a smooth function of log t. A stride to step t picks w_t so that
+the polynomial P through w_t and the last `ORDER` points obeys one true descent step there:
+
+    P(t + 1) − P(t) = −η ∇F̂(w_t).
+
+This follows the discrete steps, not the gradient flow, so it has no bias in η; and it is implicit, so
+curvature does not limit its length. The same formula carries the summed loss.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gapcast.descent.path import Path
+from gapcast.descent.secants import Floats, Secants, inner_products
+from gapcast.models.base import norm
+
+ORDER = 4
+# A stride's error may be this share of its own length, so that the total is a share of the path's.
+_TOLERANCE = 1e-3
+# ... or this share of the distance from the start, which ends the chase once a run has converged.
+_FLOOR = 1e-6
+_LOSS_TOLERANCE = 3e-4
+# The share of the tolerance left to the implicit equation. More lets its noise upset the predictions.
+_SOLVE_SHARE = 0.4
+# The estimated error of all strides together may reach these, a third of what the solver promises.
+_TOTAL_TOLERANCE = 3.5e-3
+_TOTAL_LOSS_TOLERANCE = 7e-4
+_MAX_ITERATIONS = 40
+_MAX_GROWTH = 1.7
+_TIME_OFFSET = 4
+_TINY = 1e-300
+# Rows of the work stack.
+_FIX, _OFFSET, _GRADIENT, _PREDICTED, _LAG = range(5)
+
+
+def _time(step: float) -> float:
+    return math.log(step + _TIME_OFFSET)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """One stride's equation: the move is `predicted · moves + d`, where d + `lag · moves` = −gain·η·∇F̂."""
+
+    predicted: Floats
+    lag: Floats
+    gain: float
+    error_share: float
+    """The stride's error as a share of d."""
+
+    @classmethod
+    def through(cls, past: list[int], step: int) -> "Formula":
+        nodes = np.array([_time(node) for node in past])
+        now, after = _time(step), _time(step + 1)
+        apart = nodes[:, None] - nodes + np.eye(len(nodes))
+        here, there = ((at - nodes).prod() / (at - nodes) / apart.prod(1) for at in (now, after))
+        gain = 1 / (((after - nodes[1:]) / (now - nodes[1:])).prod() - 1)
+        # Lagrange's weights on the points become weights on the moves between them.
+        predicted, slope = -here.cumsum()[:-1], -(there - here).cumsum()[:-1]
+        return cls(predicted, gain * slope, gain, gain * (after - now) / (after - nodes[0]))
+
+
+class Strider:
+    """Moves a path by strides. It starts from `ORDER` exact steps, which `record` is shown."""
+
+    def __init__(self, path: Path) -> None:
+        self._model = path.objective.model
+        self.secants = Secants(self._model, path.state)
+        # A ring: move number j is in row j % ORDER.
+        self._moves = path.state.new_empty(ORDER, *path.state.shape)
+        self._summed_moves = np.zeros((ORDER, len(path.state)))
+        self._count = 0
+        self._steps: list[int] = []
+        # Stacked so that one product gives all their inner products.
+        self._work = path.state.new_empty(5, *path.state.shape)
+        self._fix, self._offset, self._gradient, self._predicted, self._lag = self._work.unbind()
+        self._position, self._trial, self._last_gradient = (torch.empty_like(path.state) for _ in range(3))
+
+    def record(self, path: Path) -> bool:
+        """Note the exact step that `path` is about to take. True once `ORDER` in a row are known."""
+        if self._steps[-1:] != [path.step]:
+            self._steps = [path.step]
+        move, summed = self._push(path.step + 1)
+        torch.mul(path.gradient, -path.step_size, out=move)
+        summed[:] = path.loss.cpu().numpy()
+        return len(self._steps) > ORDER
+
+    def is_smooth(self, path: Path) -> bool:
+        """Whether the recorded steps, by their third difference, hold no oscillation or quick transient."""
+        self._combine(np.array([[-1.0, 3.0, -3.0, 1.0]]), out=self._fix[None])
+        allowed = 0.02 * path.step_size * self._length(path.gradient) + _FLOOR * self._length(path.state)
+        return bool((self._length(self._fix) <= allowed).all())
+
+    def start(self, path: Path, strictness: float) -> None:
+        """Begin an unbroken series of strides, with the tolerances divided by `strictness`."""
+        self._position.copy_(path.state)
+        self.secants.forget()
+        self._strictness = strictness
+        self._span = _time(path.step + 2) - _time(path.step)
+        self._distance = self._length(path.state)
+        self._steps_off = np.zeros(len(path.state))
+        self.drift = 0.0
+        """The series' estimated total error, where 1 is the most allowed."""
+
+    def attempt(self, path: Path, limit: int) -> bool:
+        """Try one stride, to `limit` at most. If it is rejected, `path` stays and the next is shorter."""
+        now = _time(path.step)
+        # Equal strides up to the limit: a short last one would make the next prediction ill-conditioned.
+        strides = max(1, math.ceil((_time(limit) - now) / self._span - 0.1))
+        step = round(math.exp(now + (_time(limit) - now) / strides)) - _TIME_OFFSET
+        step = min(limit, max(path.step + 1, step))
+        formula = Formula.through(self._steps, step)
+        outputs, products, error = self._solve(path, formula)
+        growth = 0.85 * max(error, 1e-9) ** (-1 / ORDER)
+        self._span = (_time(step) - now) * min(_MAX_GROWTH, max(0.3, growth))
+        if error <= 1:
+            self._accept(path, step, formula, outputs, products)
+            self._track_drift(path.step_size, formula, products)
+        return error <= 1
+
+    def _solve(self, path: Path, formula: Formula) -> tuple[Tensor, Floats, float]:
+        """Iterate on the stride's equation.
+
+        Return the last outputs, the inner products of the work stack, and the error in tolerances.
+        """
+        h = formula.gain * path.step_size
+        self._combine(np.stack([formula.predicted, formula.lag]), out=self._work[_PREDICTED:])
+        self._offset.zero_()
+        self.secants.age()
+        for iteration in range(_MAX_ITERATIONS):
+            torch.add(self._predicted, self._offset, out=self._trial).add_(self._position)
+            outputs = path.objective.gradient(self._trial, self._gradient)
+            if iteration:
+                self.secants.add(self._fix, self._last_gradient, self._gradient)
+            torch.add(self._offset, self._lag, out=self._fix).add_(self._gradient, alpha=h)
+            self.secants.solve_(self._fix, h)
+            self._offset.sub_(self._fix)
+            products = inner_products(self._model, self._work[:_LAG], self._work[:_LAG])
+            unsolved, offset = self._in_tolerances(products)
+            if not math.isfinite(unsolved + offset):
+                break
+            if unsolved <= (_SOLVE_SHARE if iteration else 1):
+                return outputs, products, offset * formula.error_share
+            self._last_gradient.copy_(self._gradient)
+        self.secants.forget()
+        return outputs, products, math.inf
+
+    def _in_tolerances(self, products: Floats) -> list[float]:
+        """The worst run's last correction, and its offset from the prediction, in weights and in loss."""
+        lengths = np.sqrt(abs(products.diagonal(axis1=1, axis2=2)))
+        allowed = _TOLERANCE / self._strictness * lengths[:, _PREDICTED] + _FLOOR * self._distance + _TINY
+        in_weights = lengths[:, :_GRADIENT] / allowed[:, None]
+        in_loss = abs(products[:, :_GRADIENT, _GRADIENT]) * self._strictness / _LOSS_TOLERANCE
+        return list(np.maximum(in_weights, in_loss).max(0).tolist())
+
+    def _accept(self, path: Path, step: int, formula: Formula, outputs: Tensor, products: Floats) -> None:
+        # The path reports the point whose outputs are known. The next stride starts from that point
+        # with its last correction applied, which is better still and costs no gradient.
+        path.step, path.outputs, path.loss = step, outputs, path.objective.runs.loss(outputs)
+        path.state, self._trial = self._trial, path.state
+        path.gradient.copy_(self._gradient)
+        loss = path.loss.cpu().numpy() - products[:, _FIX, _GRADIENT]
+        added = (
+            self._in_ring_order(formula.predicted - formula.lag) @ self._summed_moves + formula.gain * loss
+        )
+        path.summed_loss = path.summed_loss + torch.from_numpy(added).to(path.loss)
+        move, summed = self._push(step)
+        self._position.add_(torch.add(self._predicted, self._offset, out=move))
+        summed[:] = added
+        self._distance = self._length(self._position)
+
+    def _track_drift(self, step_size: float, formula: Formula, products: Floats) -> None:
+        """An error along the path is a lead or lag in time, which costs more once descent speeds up."""
+        steepness = abs(products[:, _GRADIENT, _GRADIENT]) + _TINY
+        # The estimate is of this point's error; the formula hands it on to later points about twice over.
+        lead = 2 * formula.error_share * abs(products[:, _OFFSET, _GRADIENT])
+        self._steps_off += lead / (step_size * steepness)
+        in_loss = self._steps_off * step_size * steepness / _TOTAL_LOSS_TOLERANCE
+        in_weights = (
+            self._steps_off * step_size * np.sqrt(steepness) / (_TOTAL_TOLERANCE * self._distance + _TINY)
+        )
+        self.drift = float(np.maximum(in_loss, in_weights).max())
+
+    def _length(self, state: Tensor) -> Floats:
+        return norm(self._model, state).cpu().numpy().astype(np.float64)
+
+    def _push(self, step: int) -> tuple[Tensor, Floats]:
+        row = self._count % ORDER
+        self._count += 1
+        self._steps = [*self._steps[-ORDER:], step]
+        return self._moves[row], self._summed_moves[row]
+
+    def _in_ring_order(self, weights: Floats) -> Floats:
+        return weights[..., (np.arange(ORDER) - self._count) % ORDER]
+
+    def _combine(self, weights: Floats, out: Tensor) -> None:
+        """Combinations of the last moves, one per row of `weights`, oldest move first."""
+        ordered = torch.from_numpy(self._in_ring_order(weights)).to(out)
+        torch.mm(ordered, self._moves.flatten(1), out=out.flatten(1))

@@ -1,0 +1,1 @@
+"""What Φ is: models that give outputs and gradients for a batch of runs."""

@@ -1,0 +1,54 @@
+"""Smooth activations, each computing its value and its slope in one in-place pass."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+Activation = Callable[[Tensor, Tensor, Tensor], None]
+"""`activation(z, slope, scratch)` writes σ′(z) to `slope` and replaces `z` by σ(z)."""
+
+# Below this, softplus and its slope are under float64's resolution.
+_SOFTPLUS_FLOOR = -40.0
+
+
+def _softplus(z: Tensor, slope: Tensor, scratch: Tensor) -> None:
+    # log(1 + e^z) = z − log(sigmoid(z)) reuses the slope, and cannot overflow.
+    torch.sigmoid(z.clamp_(min=_SOFTPLUS_FLOOR), out=slope)
+    z.sub_(torch.log(slope, out=scratch))
+
+
+def _shifted_softplus(z: Tensor, slope: Tensor, scratch: Tensor, sharpness: float) -> None:
+    _softplus(z.mul_(sharpness), slope, scratch)
+    z.sub_(math.log(2)).mul_(1 / sharpness)
+
+
+def _tanh(z: Tensor, slope: Tensor, scratch: Tensor) -> None:
+    z.tanh_()
+    torch.addcmul(z.new_ones(()), z, z, value=-1, out=slope)
+
+
+def _gelu(z: Tensor, slope: Tensor, scratch: Tensor) -> None:
+    cdf = torch.mul(z, math.sqrt(0.5), out=scratch).erf_().add_(1).mul_(0.5)
+    log_peak = z.new_full((), -0.5 * math.log(2 * math.pi))
+    density = torch.addcmul(log_peak, z, z, value=-0.5, out=slope).exp_()
+    torch.addcmul(cdf, z, density, out=slope)
+    z.mul_(cdf)
+
+
+def _silu(z: Tensor, slope: Tensor, scratch: Tensor) -> None:
+    gate = torch.sigmoid(z, out=scratch)
+    z.mul_(gate)
+    torch.add(gate, z, out=slope).addcmul_(gate, z, value=-1)
+
+
+ACTIVATIONS: dict[str, Activation] = {
+    "softplus": _softplus,
+    "shifted_softplus": partial(_shifted_softplus, sharpness=1.0),
+    "sharp_softplus": partial(_shifted_softplus, sharpness=4.0),
+    "tanh": _tanh,
+    "gelu": _gelu,
+    "silu": _silu,
+}

@@ -1,0 +1,43 @@
+"""What the descent loop needs from a model."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from torch import Tensor
+
+from gapcast.models.runs import Runs
+
+
+class Model(Protocol):
+    """A function Φ(w, x), bound to its training rows and initial weights w_0.
+
+    A *state* is a (runs, size) tensor that holds w − w_0 for each run, in linear coordinates of the
+    model's choice. Zero is the start. Holding the change keeps steps that float32 would lose if they
+    were added to a weight of size 1.
+    """
+
+    @property
+    def size(self) -> int:
+        """The length of one run's state."""
+
+    @property
+    def lipschitz(self) -> float:
+        """G0: the largest ‖∇Φ(w_0, x)‖ over the training rows."""
+
+    def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
+        """Write each run's loss gradient to `out`, as a state. Return the outputs, (runs, n)."""
+
+    def dual(self, states: Tensor) -> Tensor:
+        """Apply the metric to the last axis: a · dual(b) is the inner product of two weight changes.
+
+        The result may be `states` itself.
+        """
+
+    def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
+        """A function from a state to the outputs on other rows, (runs, len(inputs))."""
+
+
+def norm(model: Model, state: Tensor) -> Tensor:
+    """The Euclidean length of the weight change that each run's state stands for, (runs,)."""
+    # Unlike a float32 BLAS dot product, `sum` adds pairwise and stays accurate over millions of terms.
+    return (state * model.dual(state)).sum(-1).clamp(min=0).sqrt()

@@ -1,0 +1,115 @@
+"""The network of Theorem 2.1, with hand-written forward and backward passes.
+
+u_0 = x,  u_l = σ(W_l u_{l−1}) / √m  for l = 1..L,  Φ = v · u_L.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gapcast.models.activations import ACTIVATIONS
+from gapcast.models.first_layer import DirectLayer, GramLayer, Preactivations, gram_is_cheaper
+from gapcast.models.passes import Chunk, Passes
+from gapcast.models.runs import Runs
+
+
+def draw_weights(
+    features: int, width: int, depth: int, rng: np.random.Generator
+) -> list[NDArray[np.float64]]:
+    """[W_1, ..., W_L, v] from N(0, 1). Both precisions hold the values exactly, so they start alike."""
+    shapes = [(width, features), *[(width, width)] * (depth - 1), (width,)]
+    return [rng.standard_normal(shape, dtype=np.float32).astype(np.float64) for shape in shapes]
+
+
+class Network:
+    """The network on its training rows: a `Model`.
+
+    Work goes through the rows in chunks, so the buffers do not grow with n. `chunk_rows` and `gram`
+    change the cost and never the result; by default they are chosen from the shapes.
+    """
+
+    def __init__(
+        self,
+        initial: Sequence[Tensor],
+        activation: str,
+        inputs: Tensor,
+        *,
+        chunk_rows: int | None = None,
+        gram: bool | None = None,
+    ) -> None:
+        self.inputs = inputs
+        if gram is None:
+            gram = gram_is_cheaper(*inputs.shape)
+        self._first = (GramLayer if gram else DirectLayer)(initial[0], inputs)
+        self._upper = [torch.atleast_2d(weights) for weights in initial[1:]]
+        self._scale = len(initial[0]) ** -0.5
+        self._passes = cache(partial(Passes, self._upper, ACTIVATIONS[activation], chunk_rows=chunk_rows))
+        self._shapes = [(len(initial[0]), self._first.columns), *(tuple(w.shape) for w in self._upper)]
+        self._sizes = [rows * columns for rows, columns in self._shapes]
+        self.size = sum(self._sizes)
+
+    def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
+        first_gradient, *upper_gradients = self._blocks(out)
+        outputs = []
+        for rows, chunk in self._chunks(state, self._first.preactivations, len(self.inputs)):
+            outputs.append(chunk.forward())
+            first_delta, *deltas = chunk.backward(runs.residuals(outputs[-1], rows))
+            self._first.accumulate(first_delta, rows, first_gradient)
+            for gradient, delta, hidden in zip(upper_gradients, deltas, chunk.hidden, strict=True):
+                # beta=0 overwrites the old gradient, even where it holds NaN.
+                gradient.baddbmm_(delta, hidden.mT, beta=1 if rows.start else 0, alpha=self._scale)
+        return torch.cat(outputs, dim=1)
+
+    def dual(self, states: Tensor) -> Tensor:
+        return self._first.dual(states)
+
+    def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
+        first = self._first.on(inputs)
+        return lambda state: torch.cat(
+            [chunk.forward() for _, chunk in self._chunks(state, first, len(inputs))], 1
+        )
+
+    def changes(self, state: Tensor) -> list[Tensor]:
+        """w − w_0 as [W_1, ..., W_L, v], each with a leading axis of runs."""
+        first, *middle, last = self._blocks(state)
+        return [self._first.change(first), *middle, last[:, 0]]
+
+    def factors(self) -> Iterator[list[tuple[Tensor, Tensor]]]:
+        """∇Φ(w_0, x) for each chunk of rows, as one pair (deltas, layer inputs) per layer.
+
+        Both are (rows, ·), and a layer's gradient for a row is the outer product of the pair's rows.
+        They are views of buffers that the next chunk overwrites.
+        """
+        start = self.inputs.new_zeros(1, self.size)
+        for rows, chunk in self._chunks(start, self._first.preactivations, len(self.inputs)):
+            deltas = chunk.backward(torch.ones_like(chunk.forward()))
+            below = [self.inputs[rows], *(hidden[0].T.mul_(self._scale) for hidden in chunk.hidden)]
+            yield [(delta[0].T, inputs) for delta, inputs in zip(deltas, below, strict=True)]
+
+    @cached_property
+    def lipschitz(self) -> float:
+        squares = [
+            torch.stack([deltas.square().sum(1) * below.square().sum(1) for deltas, below in layers]).sum(0)
+            for layers in self.factors()
+        ]
+        return float(torch.cat(squares).max().sqrt())
+
+    def _chunks(
+        self, state: Tensor, first_layer: Callable[[Tensor], Preactivations], total: int
+    ) -> Iterator[tuple[slice, Chunk]]:
+        first, *upper = self._blocks(state)
+        return self._passes(len(state)).over(total, first_layer(first), upper)
+
+    def _blocks(self, state: Tensor) -> list[Tensor]:
+        pieces = state.split_with_sizes(self._sizes, dim=1)
+        return [piece.view(-1, *shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+
+
+def network_outputs(weights: Sequence[Tensor], activation: str, inputs: Tensor) -> Tensor:
+    """Φ(weights, x) for each row, (n,)."""
+    network = Network(weights, activation, inputs, gram=False)
+    return network.evaluator(inputs)(inputs.new_zeros(1, network.size))[0]

@@ -1,0 +1,84 @@
+"""Forward and backward passes above the first layer, a chunk of rows at a time, in reused buffers.
+
+Buffers are (runs, width, rows): with rows last, every product has the layout that BLAS runs fastest.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from gapcast.models.activations import Activation
+from gapcast.models.first_layer import Preactivations
+
+# Numbers per buffer. On a CPU the buffers should stay in cache; a GPU wants few, large calls.
+_CPU_BUFFER = 2**19
+_GPU_BUFFER = 2**25
+_MIN_CHUNK_ROWS = 256
+
+
+class Chunk:
+    """Views of the buffers for a number of rows. Their contents last until the next chunk's pass."""
+
+    def __init__(self, memory: Tensor, weights: list[Tensor], activation: Activation) -> None:
+        self._scratch, *buffers = memory.unbind()
+        self._weights = weights
+        self._transposed = [layer.mT for layer in weights]
+        self._activation = activation
+        self.hidden = buffers[: len(weights)]
+        """σ(z_l) for l = 1..L."""
+        self._slopes = buffers[len(weights) :]
+
+    def forward(self) -> Tensor:
+        """Φ, (runs, rows), from z_1 in `hidden[0]`."""
+        for layer, (hidden, slopes) in enumerate(zip(self.hidden, self._slopes, strict=True)):
+            if layer:
+                torch.bmm(self._weights[layer - 1], self.hidden[layer - 1], out=hidden)
+            self._activation(hidden, slopes, self._scratch)
+        return torch.bmm(self._weights[-1], self.hidden[-1]).squeeze(1)
+
+    def backward(self, residuals: Tensor) -> list[Tensor]:
+        """residual · ∂Φ/∂z_l for l = 1..L+1, where z_{L+1} = Φ. Call it once per forward pass."""
+        top = residuals.unsqueeze(1)
+        delta = self._slopes[-1].mul_(self._transposed[-1]).mul_(top)
+        for layer in reversed(range(len(self._slopes) - 1)):
+            delta = self._slopes[layer].mul_(torch.bmm(self._transposed[layer], delta, out=self._scratch))
+        return [*self._slopes, top]
+
+
+class Passes:
+    """Owns the buffers for a number of runs. `initial` is W_2, ..., W_L and then v as one row."""
+
+    def __init__(
+        self, initial: Sequence[Tensor], activation: Activation, runs: int, chunk_rows: int | None
+    ) -> None:
+        width = initial[-1].shape[1]
+        # Each layer's weights absorb the 1/√m of its input, which saves a pass over the activations.
+        self._scale = width**-0.5
+        self._initial = [weights * self._scale for weights in initial]
+        self._weights = [weights.new_empty(runs, *weights.shape) for weights in initial]
+        self._activation = activation
+        budget = _CPU_BUFFER if initial[0].is_cpu else _GPU_BUFFER
+        self._chunk_rows = chunk_rows or max(_MIN_CHUNK_ROWS, budget // (runs * width))
+        self._shape = (2 * len(initial) + 1, runs, width)
+        self._memory = initial[0].new_empty(math.prod(self._shape) * self._chunk_rows)
+        self._chunks: dict[int, Chunk] = {}
+
+    def over(
+        self, total: int, first: Preactivations, changes: Sequence[Tensor]
+    ) -> Iterator[tuple[slice, Chunk]]:
+        """Go through `total` rows at the weights w_0 + `changes`. Each chunk is ready for its forward pass."""
+        for initial, change, weights in zip(self._initial, changes, self._weights, strict=True):
+            torch.add(initial, change, alpha=self._scale, out=weights)
+        for start in range(0, total, self._chunk_rows):
+            rows = slice(start, min(start + self._chunk_rows, total))
+            chunk = self._chunk(rows.stop - start)
+            first(rows, chunk.hidden[0])
+            yield rows, chunk
+
+    def _chunk(self, rows: int) -> Chunk:
+        if rows not in self._chunks:
+            memory = self._memory[: math.prod(self._shape) * rows].view(*self._shape, rows)
+            self._chunks[rows] = Chunk(memory, self._weights, self._activation)
+        return self._chunks[rows]
