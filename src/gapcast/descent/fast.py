@@ -69,7 +69,7 @@ class FastSolver:
         spent, covered = path.objective.gradients - self._gradients_at_origin, path.step - origin.step
         # Each failure has wasted work, so the next series must pay better.
         too_dear = spent > covered / (1 + 2 * self._failures) + 4 + 0.01 * self._last_step
-        if self._probe.at_edge or too_dear:
+        if self._probe.at_edge or too_dear or self._strider.is_stuck(path):
             self._replay(origin, spent)
         elif self._strider.drift > 1:
             if covered > 10 * spent and self._strictness < _TIGHTEST:

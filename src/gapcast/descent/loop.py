@@ -1,6 +1,7 @@
 """The descent loop: advance a batch of runs and yield checkpoints."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -46,11 +47,13 @@ def descend(
     steps: Iterable[int],
     solver: str = "fast",
     on_step: Callable[[int], object] | None = None,
+    max_gradients: float = math.inf,
 ) -> Iterator[Checkpoint]:
     """Run full-batch gradient descent, and yield a checkpoint at each of `steps` in rising order.
 
     The work is lazy: stop reading to stop training. `on_step` hears of every advance, for progress
-    bars; its step goes back when the fast solver replays a stretch. Raises `DivergenceError`.
+    bars; its step goes back when the fast solver replays a stretch. The stream ends early once
+    `max_gradients` are spent. Raises `DivergenceError`.
     """
     targets = sorted(set(steps))
     objective = Objective(model, runs)
@@ -58,6 +61,8 @@ def descend(
     initial_loss = mover.path.loss
     for target in targets:
         while mover.path.step < target:
+            if objective.gradients >= max_gradients:
+                return
             mover.advance(target)
             if on_step:
                 on_step(mover.path.step)

@@ -22,15 +22,15 @@ from gapcast.models.base import norm
 
 ORDER = 4
 # A stride's error may be this share of its own length, so that the total is a share of the path's.
-_TOLERANCE = 1e-3
+_TOLERANCE = 4e-4
 # ... or this share of the distance from the start, which ends the chase once a run has converged.
 _FLOOR = 1e-6
-_LOSS_TOLERANCE = 3e-4
+_LOSS_TOLERANCE = 1e-4
 # The share of the tolerance left to the implicit equation. More lets its noise upset the predictions.
-_SOLVE_SHARE = 0.4
-# The estimated error of all strides together may reach these, a third of what the solver promises.
-_TOTAL_TOLERANCE = 3.5e-3
-_TOTAL_LOSS_TOLERANCE = 7e-4
+_SOLVE_SHARE = 0.5
+# The estimated error of all strides together may reach these, well under what the solver promises.
+_TOTAL_TOLERANCE = 4e-3
+_TOTAL_LOSS_TOLERANCE = 6e-4
 _MAX_ITERATIONS = 40
 _MAX_GROWTH = 1.7
 _TIME_OFFSET = 4
@@ -103,7 +103,9 @@ class Strider:
         self._strictness = strictness
         self._span = _time(path.step + 2) - _time(path.step)
         self._distance = self._length(path.state)
-        self._steps_off = np.zeros(len(path.state))
+        self._slope = self._length(path.gradient) + _TINY
+        self._total_error = np.zeros(len(path.state))
+        self._rejected: float = math.inf
         self.drift = 0.0
         """The series' estimated total error, where 1 is the most allowed."""
 
@@ -113,15 +115,20 @@ class Strider:
         # Equal strides up to the limit: a short last one would make the next prediction ill-conditioned.
         strides = max(1, math.ceil((_time(limit) - now) / self._span - 0.1))
         step = round(math.exp(now + (_time(limit) - now) / strides)) - _TIME_OFFSET
-        step = min(limit, max(path.step + 1, step))
+        step = int(min(limit, self._rejected - 1, max(path.step + 1, step)))
         formula = Formula.through(self._steps, step)
         outputs, products, error = self._solve(path, formula)
         growth = 0.85 * max(error, 1e-9) ** (-1 / ORDER)
         self._span = (_time(step) - now) * min(_MAX_GROWTH, max(0.3, growth))
+        self._rejected = math.inf if error <= 1 else step
         if error <= 1:
             self._accept(path, step, formula, outputs, products)
-            self._track_drift(path.step_size, formula, products)
+            self._track_drift(formula, products)
         return error <= 1
+
+    def is_stuck(self, path: Path) -> bool:
+        """Whether even a stride of one step was rejected."""
+        return self._rejected == path.step + 1
 
     def _solve(self, path: Path, formula: Formula) -> tuple[Tensor, Floats, float]:
         """Iterate on the stride's equation.
@@ -174,17 +181,15 @@ class Strider:
         summed[:] = added
         self._distance = self._length(self._position)
 
-    def _track_drift(self, step_size: float, formula: Formula, products: Floats) -> None:
-        """An error along the path is a lead or lag in time, which costs more once descent speeds up."""
-        steepness = abs(products[:, _GRADIENT, _GRADIENT]) + _TINY
+    def _track_drift(self, formula: Formula, products: Floats) -> None:
+        """Add up the strides' errors. An error is a lead or lag in time, so it grows when descent speeds up."""
+        slope = np.sqrt(abs(products[:, _GRADIENT, _GRADIENT])) + _TINY
         # The estimate is of this point's error; the formula hands it on to later points about twice over.
-        lead = 2 * formula.error_share * abs(products[:, _OFFSET, _GRADIENT])
-        self._steps_off += lead / (step_size * steepness)
-        in_loss = self._steps_off * step_size * steepness / _TOTAL_LOSS_TOLERANCE
-        in_weights = (
-            self._steps_off * step_size * np.sqrt(steepness) / (_TOTAL_TOLERANCE * self._distance + _TINY)
-        )
-        self.drift = float(np.maximum(in_loss, in_weights).max())
+        new_error = 2 * formula.error_share * np.sqrt(abs(products[:, _OFFSET, _OFFSET]))
+        self._total_error = self._total_error * np.maximum(1, slope / self._slope) + new_error
+        self._slope = slope
+        allowed = np.minimum(_TOTAL_TOLERANCE * self._distance, _TOTAL_LOSS_TOLERANCE / slope) + _TINY
+        self.drift = float((self._total_error / allowed).max())
 
     def _length(self, state: Tensor) -> Floats:
         return norm(self._model, state).cpu().numpy().astype(np.float64)

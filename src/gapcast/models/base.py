@@ -36,6 +36,9 @@ class Model(Protocol):
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         """A function from a state to the outputs on other rows, (runs, len(inputs))."""
 
+    def changes(self, state: Tensor) -> list[Tensor]:
+        """w − w_0 as one tensor per layer, each with a leading axis of runs."""
+
 
 def norm(model: Model, state: Tensor) -> Tensor:
     """The Euclidean length of the weight change that each run's state stands for, (runs,)."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gapcast.models.activations import ACTIVATIONS
+from gapcast.models.factors import Factors
 from gapcast.models.first_layer import DirectLayer, GramLayer, Preactivations, gram_is_cheaper
 from gapcast.models.passes import Chunk, Passes
 from gapcast.models.runs import Runs
@@ -23,6 +24,10 @@ def draw_weights(
     """[W_1, ..., W_L, v] from N(0, 1). Both precisions hold the values exactly, so they start alike."""
     shapes = [(width, features), *[(width, width)] * (depth - 1), (width,)]
     return [rng.standard_normal(shape, dtype=np.float32).astype(np.float64) for shape in shapes]
+
+
+def count_parameters(features: int, width: int, depth: int) -> int:
+    return width * (features + width * (depth - 1) + 1)
 
 
 class Network:
@@ -41,6 +46,8 @@ class Network:
         chunk_rows: int | None = None,
         gram: bool | None = None,
     ) -> None:
+        self.initial = initial
+        self.activation = activation
         self.inputs = inputs
         if gram is None:
             gram = gram_is_cheaper(*inputs.shape)
@@ -53,7 +60,7 @@ class Network:
         self.size = sum(self._sizes)
 
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
-        first_gradient, *upper_gradients = self._blocks(out)
+        first_gradient, *upper_gradients = self.blocks(out)
         outputs = []
         for rows, chunk in self._chunks(state, self._first.preactivations, len(self.inputs)):
             outputs.append(chunk.forward())
@@ -75,41 +82,36 @@ class Network:
 
     def changes(self, state: Tensor) -> list[Tensor]:
         """w − w_0 as [W_1, ..., W_L, v], each with a leading axis of runs."""
-        first, *middle, last = self._blocks(state)
+        first, *middle, last = self.blocks(state)
         return [self._first.change(first), *middle, last[:, 0]]
 
-    def factors(self) -> Iterator[list[tuple[Tensor, Tensor]]]:
-        """∇Φ(w_0, x) for each chunk of rows, as one pair (deltas, layer inputs) per layer.
+    def factors(self, state: Tensor | None = None, stop: int | None = None) -> Iterator[Factors]:
+        """∇Φ for the rows before `stop`, chunk by chunk, at one run's `state` or at w_0.
 
-        Both are (rows, ·), and a layer's gradient for a row is the outer product of the pair's rows.
-        They are views of buffers that the next chunk overwrites.
+        The tensors are views of buffers that the next chunk overwrites.
         """
-        start = self.inputs.new_zeros(1, self.size)
-        for rows, chunk in self._chunks(start, self._first.preactivations, len(self.inputs)):
-            deltas = chunk.backward(torch.ones_like(chunk.forward()))
+        state = self.inputs.new_zeros(1, self.size) if state is None else state
+        for rows, chunk in self._chunks(state, self._first.preactivations, len(self.inputs[:stop])):
+            outputs = chunk.forward()
+            deltas = [delta[0].T for delta in chunk.backward(torch.ones_like(outputs))]
             below = [self.inputs[rows], *(hidden[0].T.mul_(self._scale) for hidden in chunk.hidden)]
-            yield [(delta[0].T, inputs) for delta, inputs in zip(deltas, below, strict=True)]
+            yield Factors(rows, outputs[0], deltas, below)
 
     @cached_property
     def lipschitz(self) -> float:
-        squares = [
-            torch.stack([deltas.square().sum(1) * below.square().sum(1) for deltas, below in layers]).sum(0)
-            for layers in self.factors()
-        ]
-        return float(torch.cat(squares).max().sqrt())
+        return float(torch.cat([factors.squared_norms() for factors in self.factors()]).max().sqrt())
+
+    def on(self, inputs: Tensor) -> "Network":
+        """The same initial network on other rows, with a state that is the plain change of the weights."""
+        return Network(self.initial, self.activation, inputs, gram=False)
 
     def _chunks(
         self, state: Tensor, first_layer: Callable[[Tensor], Preactivations], total: int
     ) -> Iterator[tuple[slice, Chunk]]:
-        first, *upper = self._blocks(state)
+        first, *upper = self.blocks(state)
         return self._passes(len(state)).over(total, first_layer(first), upper)
 
-    def _blocks(self, state: Tensor) -> list[Tensor]:
+    def blocks(self, state: Tensor) -> list[Tensor]:
+        """Views of a state, one (runs, out, in) block per layer."""
         pieces = state.split_with_sizes(self._sizes, dim=1)
         return [piece.view(-1, *shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
-
-
-def network_outputs(weights: Sequence[Tensor], activation: str, inputs: Tensor) -> Tensor:
-    """Φ(weights, x) for each row, (n,)."""
-    network = Network(weights, activation, inputs, gram=False)
-    return network.evaluator(inputs)(inputs.new_zeros(1, network.size))[0]

@@ -1,0 +1,3 @@
+from gapcast.cli.app import app
+
+app(prog_name="gapcast")

@@ -1,0 +1,1 @@
+"""Files to arrays, and arrays to the inputs that a model sees."""

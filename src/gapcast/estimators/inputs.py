@@ -1,0 +1,87 @@
+"""Check and convert what `fit` is given, once, at the boundary."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from gapcast.data.dataset import listing
+from gapcast.errors import InputError
+from gapcast.forecast.task import Floats, Indices, Task
+from gapcast.settings import MAX_CLASSES
+
+
+@dataclass(frozen=True)
+class Labels:
+    classes: NDArray[Any]
+    codes: Indices
+    weights: Floats
+    """Each row's sample weight times its class's weight."""
+    class_weights: Floats
+
+    @classmethod
+    def read(cls, y: NDArray[Any], sample_weight: Any, class_weight: Any) -> "Labels":
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) > MAX_CLASSES:
+            raise InputError(f"The labels have {len(classes):,} classes, and the limit is {MAX_CLASSES}.")
+        weights = np.ones(len(y)) if sample_weight is None else _read_weights(sample_weight, len(y))
+        totals = np.bincount(codes, weights)
+        if class_weight == "balanced":
+            class_weights = np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
+        else:
+            class_weights = compute_class_weight(class_weight, classes=classes, y=y)
+        if not (np.isfinite(class_weights) & (class_weights >= 0)).all():
+            raise InputError("class_weight must hold finite numbers that are not negative.")
+        present = classes[totals * class_weights > 0].tolist()
+        if len(present) < 2:
+            found = f"one class, {present[0]!r}" if present else "no class: every weight is zero"
+            raise InputError(f"Training needs at least two classes, and the rows have {found}.")
+        return cls(classes, codes, weights * class_weights[codes], class_weights)
+
+    def test_task(self, y: Any) -> Task:
+        """Test rows take the class weights too, so that their loss is what the forecast estimates."""
+        labels = column_or_1d(y)
+        codes = pd.Index(self.classes).get_indexer(pd.Index(labels))
+        if (codes < 0).any():
+            unknown = listing(pd.unique(labels[codes < 0]).tolist())
+            raise InputError(f"The test set has labels that the training set lacks: {unknown}.")
+        weights = self.class_weights[codes]
+        if not weights.any():
+            raise InputError("Every test row is in a class of weight zero.")
+        return Task(codes, len(self.classes), weights / weights.mean())
+
+
+def _read_weights(sample_weight: Any, rows: int) -> Floats:
+    weights: Floats = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, and ({rows},) was expected.")
+    if (weights < 0).any():
+        raise InputError("sample_weight must not be negative.")
+    return weights
+
+
+def read_groups(groups: Any, y: NDArray[Any]) -> Indices | None:
+    if groups is None:
+        return None
+    check_consistent_length(y, groups)
+    codes, _ = pd.factorize(column_or_1d(np.asarray(groups, dtype=object)))
+    if (codes < 0).any():
+        raise InputError(f"groups has no value for row {int(codes.argmin())}, counting from 0.")
+    return codes
+
+
+def read_eval_set(eval_set: Any) -> tuple[Any, Any]:
+    """(X, y), also as a list of one pair, which is how gradient boosting libraries take it."""
+    pair = eval_set[0] if isinstance(eval_set, list) and len(eval_set) == 1 else eval_set
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError("eval_set must be one pair, (X, y).")
+    check_consistent_length(*pair)
+    return pair[0], pair[1]

@@ -1,0 +1,43 @@
+"""The paper's network as a scikit-learn classifier."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from gapcast import settings
+from gapcast.estimators.base import DescentClassifier
+from gapcast.forecast.function_space import function_space_stages, shortcut_pays
+from gapcast.forecast.stages import Descend, Stage
+from gapcast.forecast.task import Indices, Task
+from gapcast.models.base import Model
+from gapcast.models.first_layer import gram_is_cheaper
+from gapcast.models.network import Network
+
+
+class NetworkClassifier(DescentClassifier):
+    """The network of Theorem 2.1, trained by full-batch gradient descent on the mean logistic loss.
+
+    u_0 = x,  u_l = σ(W_l u_{l−1}) / √m,  Φ = v · u_L,  with `width` m, `depth` L and weights from N(0, 1).
+
+    After `fit`, `forecast_` estimates the test loss and error, `history_` holds the curves, and `weights_`
+    is [W_1, ..., W_L, v]. docs/api.md lists every setting and attribute.
+    """
+
+    _default_architecture = settings.NETWORK
+
+    def _model(self, network: Network) -> Model:
+        return network
+
+    def _evaluate(self, network: Network, state: Tensor) -> Tensor:
+        return network.evaluator(network.inputs)(state)
+
+    def _state_size(self, inputs: Tensor, parameters: int) -> int:
+        rows, features = inputs.shape
+        return parameters + (
+            self.architecture_.width * (2 * rows - features) if gram_is_cheaper(rows, features) else 0
+        )
+
+    def _shortcut(self, run: Descend, network: Network, task: Task, folds: Indices) -> Iterator[Stage] | None:
+        return (
+            function_space_stages(run, network, task, folds) if shortcut_pays(network, task, folds) else None
+        )

@@ -1,0 +1,38 @@
+"""The linearised network as a scikit-learn classifier."""
+
+from torch import Tensor
+
+from gapcast import settings
+from gapcast.estimators.base import DescentClassifier
+from gapcast.forecast.task import Task
+from gapcast.models.base import Model
+from gapcast.models.network import Network
+from gapcast.models.tangent import FactorTangent, KernelTangent, kernel_is_cheaper
+
+# Leave-one-out costs rows³ a gradient and head. Past this it is many times dearer than ten folds.
+_LEAVE_ONE_OUT_WORK = 200**2
+
+
+class TangentClassifier(DescentClassifier):
+    """The network linearised at its initial weights, starting from an output of zero.
+
+    Φ(w, x) = ⟨∇Φ_network(w_0, x), w − w_0⟩. Its loss is convex, and it is the regime that the paper's
+    theorems describe. Settings and attributes are those of `NetworkClassifier`; see docs/api.md.
+    """
+
+    _default_architecture = settings.TANGENT
+
+    def _model(self, network: Network) -> Model:
+        parameters = sum(layer.numel() for layer in network.initial)
+        model = KernelTangent if kernel_is_cheaper(network.inputs, parameters) else FactorTangent
+        return model(network, offset=False)
+
+    def _evaluate(self, network: Network, state: Tensor) -> Tensor:
+        return FactorTangent(network, offset=False).evaluator(network.inputs)(state)
+
+    def _state_size(self, inputs: Tensor, parameters: int) -> int:
+        return 2 * len(inputs) if kernel_is_cheaper(inputs, parameters) else parameters
+
+    def _default_folds(self, task: Task) -> int:
+        rows = len(task.labels)
+        return rows if rows**2 * task.heads <= _LEAVE_ONE_OUT_WORK else super()._default_folds(task)

@@ -1,0 +1,91 @@
+"""Read a stream of stages: record its history, and pick the stage to return."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from gapcast.forecast.estimate import Forecast, LeftOutScores, Method
+from gapcast.forecast.stages import Stage
+from gapcast.forecast.stopping import optimism, reason_to_stop
+from gapcast.forecast.task import Floats, Indices, Task
+from gapcast.theory.gap import GapFormulas
+
+
+@dataclass(frozen=True)
+class TestSet:
+    task: Task
+    evaluate: Callable[[Tensor], Tensor]
+
+
+class Training:
+    """With `search`, the chosen stage is the one of lowest forecast; without, the last."""
+
+    def __init__(self, stages: Iterable[Stage], task: Task, test: TestSet | None, search: bool) -> None:
+        self._task = task
+        self._test = test
+        self._search = search
+        self._records: list[dict[str, float]] = []
+        self._left_out: list[Floats] = []
+        self.stop_reason = "the search reached its limit" if search else "the steps were given"
+        forecasts: list[float] = []
+        baseline_loss, _ = task.baseline()
+        for index, stage in enumerate(stages):
+            self._records.append(self._measure(stage))
+            if stage.left_out is not None:
+                self._left_out.append(task.score_rows(stage.left_out))
+                forecasts.append(float(task.mean(self._left_out[-1][0])))
+            if not search or forecasts[-1] <= min(forecasts):
+                self.chosen, self._chosen_index = stage, index
+            if search and (
+                reason := reason_to_stop(forecasts, self._records[-1]["train_loss"], baseline_loss)
+            ):
+                self.stop_reason = reason
+                break
+
+    def _measure(self, stage: Stage) -> dict[str, float]:
+        main = stage.main
+        loss, error = self._task.mean(self._task.score_rows(main.outputs))
+        record = {
+            "step": main.step,
+            "train_loss": loss,
+            "train_error": error,
+            "distance": float(main.distance.norm()),
+            "summed_loss": float(main.summed_loss.sum()),
+            "gradients": main.gradients,
+        }
+        if self._test:
+            test_loss, test_error = self._test.task.mean(
+                self._test.task.score_rows(self._test.evaluate(main.state))
+            )
+            record |= {"test_loss": test_loss, "test_error": test_error, "gap": test_loss - loss}
+        return record
+
+    def history(self, formulas: GapFormulas) -> pd.DataFrame:
+        history = pd.DataFrame(self._records)
+        history["gap_bound"] = formulas.eq5(history["summed_loss"])
+        if formulas.eq8_applies:
+            history["gap_bound_eq8"] = formulas.eq8(history["summed_loss"])
+        return history
+
+    def forecast(
+        self, groups: Indices, method: Method, folds: int, rng: np.random.Generator
+    ) -> tuple[Forecast, pd.DataFrame]:
+        """The forecast for the chosen stage, and the columns that it adds to the history."""
+        scores = LeftOutScores(np.stack(self._left_out), self._task, groups)
+        added = optimism(scores.means[:, 0], scores.deviations, rng) if self._search else np.zeros(2)
+        columns, estimates, intervals = {}, [], []
+        for index, (name, ceiling) in enumerate([("loss", np.inf), ("error", 1.0)]):
+            means = scores.means[:, index]
+            low, high = scores.error_intervals() if index else scores.loss_intervals()
+            columns |= {f"forecast_{name}": means, f"forecast_{name}_low": low, f"forecast_{name}_high": high}
+            at = self._chosen_index
+            estimates.append(float(min(ceiling, means[at] + added[index])))
+            intervals.append((float(low[at]), float(min(ceiling, high[at] + added[index]))))
+        (loss, error), (loss_interval, error_interval) = estimates, intervals
+        forecast = Forecast(
+            loss, error, loss_interval, error_interval, method, folds, float(added[0]), *self._task.baseline()
+        )
+        return forecast, pd.DataFrame(columns)

@@ -1,0 +1,76 @@
+"""From left-out scores to a forecast with 95% intervals."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import sparse, special
+
+from gapcast.forecast.task import Floats, Indices, Task
+
+Method = Literal["refit", "leave-one-out", "function-space"]
+
+# Folds share most of their training rows, so their scores are not independent, and the returned model is
+# not the average one. Plain intervals cover too rarely; see docs/forecast.md.
+_INFLATION = 1.15
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """An estimate of the log loss and the error on new rows, for the weights that were returned."""
+
+    loss: float
+    error: float
+    loss_interval: tuple[float, float]
+    error_interval: tuple[float, float]
+    method: Method
+    folds: int
+    optimism: float
+    """What was added to the loss because the step was picked as the lowest of many."""
+    baseline_loss: float
+    """The loss of always predicting the class shares."""
+    baseline_error: float
+    """The error of always predicting the largest class."""
+    kind: str = "estimate"
+
+
+class LeftOutScores:
+    """Statistics of each row's left-out loss and error at every checkpoint, (checkpoints, 2, n)."""
+
+    def __init__(self, scores: Floats, task: Task, groups: Indices) -> None:
+        rows = len(groups)
+        self.means = task.mean(scores)
+        # Groups are the independent draws, so noise is added up within each before it is squared.
+        shares = sparse.csr_array((task.weights / rows, (groups, np.arange(rows))))
+        centred = (scores - self.means[:, :, None]).reshape(-1, rows)
+        self.deviations = (shares @ centred.T).T.reshape(*self.means.shape, -1)
+        self._draws = max(2.0, 1 / np.square(shares.sum(1)).sum())
+        self._variances = np.square(self.deviations).sum(-1) * self._draws / (self._draws - 1)
+        self._quantile = _INFLATION * float(special.stdtrit(self._draws - 1, 0.975))
+        wrong = task.mean(scores[:, 0] * scores[:, 1])
+        # The loss of a typical mistake; where none was seen, of a confident one.
+        self._mistake = np.where(self.means[:, 1] > 0, wrong / self.means[:, 1].clip(min=1e-300), 3.0)
+
+    def loss_intervals(self) -> tuple[Floats, Floats]:
+        """A score interval for a mean whose variance grows with it.
+
+        A higher true loss means more mistakes than were seen, and so more noise: its variance is taken as
+        the seen one plus that of the missing mistakes. This lengthens the upper arm, as skewed losses need.
+        """
+        loss, variance = self.means[:, 0], self._variances[:, 0]
+        growth = (
+            self._quantile**2 * np.maximum(variance / loss.clip(min=1e-300), self._mistake / self._draws) / 2
+        )
+        above = growth + np.sqrt(growth**2 + self._quantile**2 * variance)
+        return np.maximum(0, loss - self._quantile * np.sqrt(variance)), loss + above
+
+    def error_intervals(self) -> tuple[Floats, Floats]:
+        """Wilson's interval, for as many independent rows as would give the measured variance."""
+        error, variance = self.means[:, 1].clip(0, 1), self._variances[:, 1]
+        binomial = error * (1 - error)
+        measured = (variance > 1e-20) & (binomial > 0)
+        draws = np.divide(binomial, variance, out=np.full_like(error, self._draws), where=measured)
+        extra = self._quantile**2 / draws
+        centre = (error + extra / 2) / (1 + extra)
+        half = np.sqrt(extra * binomial + extra**2 / 4) / (1 + extra)
+        return (centre - half).clip(0, error), (centre + half).clip(error, 1)

@@ -1,0 +1,72 @@
+"""The network's folds without refits, for as long as they can be trusted.
+
+Leaving a fold out shifts the outputs. While the network's kernel stays near its initial one, the tangent
+model has the same shift and computes it far more cheaply. Once the kernel moves, it has learnt the left-out
+labels, and the shift makes the forecast much too hopeful.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from gapcast.forecast.stages import Descend, Stage, refit_stages
+from gapcast.forecast.task import Indices, Task
+from gapcast.models.factors import join, kernel
+from gapcast.models.network import Network
+from gapcast.models.tangent import KernelTangent, kernel_fits
+
+_PROBE_ROWS = 128
+# The doubt in the forecast may be this share of it, or this much loss.
+_RELATIVE_DOUBT = 0.02
+_ABSOLUTE_DOUBT = 0.002
+# Past this the kernel is another one, and the tangent model's gap says nothing even where it is tiny.
+_MAX_DRIFT = 4.0
+
+
+class FeaturesMovedError(Exception):
+    """The shortcut is no longer trustworthy. Start again with refits."""
+
+
+def shortcut_pays(network: Network, task: Task, folds: Indices) -> bool:
+    """Whether it costs so much less than refits that a failed try is cheap too."""
+    rows, runs = len(network.inputs), task.heads * (int(folds.max()) + 1)
+    # In multiply-adds per gradient. Reading the kernel costs as much as 20 runs, and a second solver 1e8.
+    shortcut = rows**2 * (runs + 20) + 1e8
+    return kernel_fits(network.inputs) and 5 * shortcut < 3 * runs * rows * network.size
+
+
+def function_space_stages(descend: Descend, network: Network, task: Task, folds: Indices) -> Iterator[Stage]:
+    """Raises `FeaturesMovedError` in place of the first stage that fails the check."""
+    like = network.inputs
+    tangent_stages = refit_stages(descend, KernelTangent(network, offset=True), task, like, folds)
+    initial = _probe_kernel(network, None)
+    for main in descend(network, task.runs(like)):
+        tangent = next(tangent_stages, None)
+        if tangent is None or tangent.left_out is None:
+            return
+        left_out = main.outputs + (tangent.left_out - tangent.main.outputs)
+        forecast, train_loss = (
+            task.mean(task.score_rows(outputs)[0]) for outputs in (left_out, main.outputs)
+        )
+        drift = max(_drift(initial, _probe_kernel(network, state[None])) for state in main.state)
+        # The gap comes from the kernel, so it is as doubtful as the kernel has changed.
+        doubt = drift * abs(forecast - train_loss)
+        if not (drift <= _MAX_DRIFT and doubt <= max(_ABSOLUTE_DOUBT, _RELATIVE_DOUBT * forecast)):
+            raise FeaturesMovedError
+        yield Stage(main, left_out)
+
+
+def _probe_kernel(network: Network, state: Tensor | None) -> Tensor:
+    """The kernel on the first rows, which are in random order. Centred, as its mean would hide any change."""
+    factors = join(network.factors(state, stop=_PROBE_ROWS))
+    matrix = kernel(factors, factors)
+    matrix -= matrix.mean(0)
+    return matrix - matrix.mean(1, keepdim=True)
+
+
+def _drift(initial: Tensor, current: Tensor) -> float:
+    """The relative change: as a whole, which the large eigenvalues rule, or of the diagonal, which all do."""
+    change = current - initial
+    whole = torch.linalg.matrix_norm(change) / torch.linalg.matrix_norm(initial)
+    return float(torch.maximum(whole, change.diagonal().abs().sum() / initial.trace()).nan_to_num(torch.inf))

@@ -1,0 +1,45 @@
+"""When the search for the lowest forecast may end, and what picking the lowest costs in optimism."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gapcast.forecast.task import Floats
+
+SEARCH_STEPS = 10**7
+SEARCH_GRADIENTS = {"fast": 3_000, "exact": 100_000}
+# Checkpoints come ten a decade.
+_HALF_DECADE, _DECADE = 5, 10
+
+
+def reason_to_stop(forecasts: Sequence[float], train_loss: float, baseline: float) -> str | None:
+    """Why later checkpoints are not worth reaching, given the forecasts so far."""
+    if len(forecasts) <= _DECADE:
+        return None
+    latest, lowest = forecasts[-1], min(forecasts)
+    worthwhile = max(5e-4, 0.005 * lowest)
+    # A flat or rising forecast may be only a plateau before the model starts to learn.
+    overfits = train_loss < 0.9 * latest
+    if overfits and min(forecasts[-2:]) > lowest + 4 * worthwhile:
+        return "the forecast rose"
+    patience = _HALF_DECADE if overfits else _DECADE
+    if (overfits or lowest < 0.9 * baseline) and min(forecasts[:-patience]) - lowest < worthwhile:
+        return "the forecast stopped falling"
+    return None
+
+
+def optimism(means: Floats, deviations: Floats, rng: np.random.Generator) -> Floats:
+    """How far the loss and error at the lowest forecast are expected to fall below their true values.
+
+    `means` is the forecast loss, (checkpoints,), and `deviations` each group's share in the noise of the
+    loss and the error, (checkpoints, 2, groups). A Gaussian bootstrap redraws that noise and picks the
+    lowest point again: the mean noise at the picked points is the optimism.
+    """
+    flat = deviations.reshape(-1, deviations.shape[-1])
+    values, vectors = np.linalg.eigh(flat @ flat.T)
+    draws = rng.standard_normal((250, len(values))) @ (vectors * np.sqrt(values.clip(min=0))).T
+    # Mirrored draws cancel exactly when the choice does not depend on the noise.
+    noise = np.concatenate([draws, -draws]).reshape(-1, *deviations.shape[:2])
+    picked = (means + noise[:, :, 0]).argmin(1)
+    result: Floats = np.maximum(0, -noise[np.arange(len(noise)), picked].mean(0))
+    return result

@@ -1,0 +1,101 @@
+"""The network linearised at its initial weights: Φ(w, x) = Φ(w_0, x) + ⟨∇Φ(w_0, x), w − w_0⟩.
+
+With `offset=False` the first term is left out, so that training starts from an output of zero.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gapcast.models.factors import Factors, join, kernel
+from gapcast.models.network import Network
+from gapcast.models.runs import Runs
+
+_MAX_KERNEL_BYTES = 2**30
+
+
+def kernel_fits(inputs: Tensor) -> bool:
+    return len(inputs) ** 2 * inputs.element_size() <= _MAX_KERNEL_BYTES
+
+
+def kernel_is_cheaper(inputs: Tensor, parameters: int) -> bool:
+    # Per run and gradient, the kernel costs n² products and the factors 2·n·p.
+    return kernel_fits(inputs) and len(inputs) <= 2 * parameters
+
+
+class FactorTangent:
+    """A `Model` whose state is the change of the weights. It recomputes the factors, so memory is flat in n."""
+
+    def __init__(self, network: Network, offset: bool) -> None:
+        self._network = network.on(network.inputs)
+        self._offset = offset
+        self.size = self._network.size
+
+    @property
+    def lipschitz(self) -> float:
+        return self._network.lipschitz
+
+    def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
+        sums = self._network.blocks(out.zero_())
+        outputs = []
+        for factors in self._network.factors():
+            outputs.append(self._outputs(factors, state))
+            factors.pull(runs.residuals(outputs[-1], factors.rows), sums)
+        return torch.cat(outputs, dim=1)
+
+    def dual(self, states: Tensor) -> Tensor:
+        return states
+
+    def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
+        network = self._network.on(inputs)
+        return lambda state: torch.cat(
+            [self._outputs(factors, state) for factors in network.factors()], dim=1
+        )
+
+    def changes(self, state: Tensor) -> list[Tensor]:
+        return self._network.changes(state)
+
+    def combine(self, coefficients: Tensor) -> Tensor:
+        """The state Σ_i coefficients[r, i] · ∇Φ(w_0, x_i)."""
+        state = coefficients.new_zeros(len(coefficients), self.size)
+        for factors in self._network.factors():
+            factors.pull(coefficients[:, factors.rows], self._network.blocks(state))
+        return state
+
+    def _outputs(self, factors: Factors, state: Tensor) -> Tensor:
+        moved = factors.push(self._network.blocks(state))
+        return moved.add_(factors.outputs) if self._offset else moved
+
+
+class KernelTangent:
+    """A `Model` that holds w − w_0 as Σ_i c_i ∇Φ(w_0, x_i).
+
+    The state is [c, K·c]. Its second half is the change of the outputs, so a gradient is one product with
+    the kernel K, and inner products need none.
+    """
+
+    def __init__(self, network: Network, offset: bool) -> None:
+        self._in_weights = FactorTangent(network, offset)
+        factors = join(network.factors())
+        self._kernel = kernel(factors, factors)
+        self._start = factors.outputs * offset
+        self._rows = len(self._kernel)
+        self.size = 2 * self._rows
+        self.lipschitz = float(self._kernel.diagonal().max().sqrt())
+
+    def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
+        outputs = state[:, self._rows :] + self._start
+        residuals = runs.residuals(outputs)
+        torch.cat([residuals, residuals @ self._kernel], dim=1, out=out)
+        return outputs
+
+    def dual(self, states: Tensor) -> Tensor:
+        return torch.nn.functional.pad(states[..., self._rows :], (0, self._rows))
+
+    def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
+        evaluate = self._in_weights.evaluator(inputs)
+        return lambda state: evaluate(self._in_weights.combine(state[:, : self._rows]))
+
+    def changes(self, state: Tensor) -> list[Tensor]:
+        return self._in_weights.changes(self._in_weights.combine(state[:, : self._rows]))

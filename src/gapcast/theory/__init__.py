@@ -1,0 +1,1 @@
+"""What the paper proves, evaluated on a run."""

@@ -1,0 +1,77 @@
+"""Theorem 2.1's bounds on the expected gap between test and training loss, evaluated on one run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import pandas as pd
+
+Kind = Literal["heuristic", "not applicable"]
+Summed = TypeVar("Summed", float, "pd.Series[float]")
+
+_CONSTANT = 2.2
+
+
+@dataclass(frozen=True)
+class Bound:
+    name: str
+    target: Literal["loss", "gap", "error"]
+    value: float
+    """Infinite, the bound that always holds, where the kind is "not applicable"."""
+    kind: Kind
+    vacuous: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class GapFormulas:
+    """Eq. 5 and Eq. 8 as functions of the summed loss Σ_{t=0}^{T−1} F̂(w_t)."""
+
+    rows: float
+    """n. With weights, their sum over their largest, since the heaviest row moves a run most."""
+    classes: int
+    """With more than two, the summed loss and the gap add up the one-against-rest runs."""
+    step_size: float
+    lipschitz: float
+    """G0, as measured on the training rows."""
+    largest_norm: float
+    """The largest ‖x‖ among them."""
+
+    @property
+    def step_factor(self) -> float:
+        """η(G0 + 1/4)². Eq. 8 is Eq. 5 with this replaced by 1."""
+        return self.step_size * (self.lipschitz + 0.25) ** 2
+
+    @property
+    def eq8_applies(self) -> bool:
+        # The paper's own rule, η < 1/(G0² + 1/4), would give 2.75 in place of 2.2.
+        return self.step_factor <= 1
+
+    def eq5(self, summed_loss: Summed) -> Summed:
+        return self.eq8(summed_loss) * self.step_factor
+
+    def eq8(self, summed_loss: Summed) -> Summed:
+        return summed_loss * (_CONSTANT / self.rows)
+
+    def bounds(self, summed_loss: float, train_loss: float) -> list[Bound]:
+        eq5 = self._heuristic("Eq. 5", self.eq5(summed_loss), train_loss)
+        if self.eq8_applies:
+            return [eq5, self._heuristic("Eq. 8", self.eq8(summed_loss), train_loss)]
+        reason = f"It needs η(G0 + 1/4)² ≤ 1, and this run has {self.step_factor:.3g}."
+        return [eq5, Bound("Eq. 8", "gap", math.inf, "not applicable", False, reason)]
+
+    def _heuristic(self, name: str, gap: float, train_loss: float) -> Bound:
+        vacuous = train_loss + gap >= math.log(self.classes)
+        notes = ["Vacuous: with the training loss it exceeds the loss of a blind guess."] if vacuous else []
+        notes.append(
+            "One run's value of a formula for the expected gap; the width condition, Eq. 3, is unchecked."
+        )
+        if self.classes > 2:
+            notes.append(
+                "The theorem is for two classes; this adds up the gaps of the one-against-rest runs."
+            )
+        if self.largest_norm > 1 + 1e-5:
+            notes.append(f"Rows have norm up to {self.largest_norm:.3g}, and the theorem needs 1.")
+        if not self.eq8_applies:
+            notes.append("The step size is above the descent lemma's.")
+        return Bound(name, "gap", gap, "heuristic", vacuous, " ".join(notes))
