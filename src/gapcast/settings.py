@@ -5,6 +5,7 @@ from typing import Final, Literal, NamedTuple
 Activation = Literal["softplus", "shifted_softplus", "sharp_softplus", "tanh", "gelu", "silu"]
 Solver = Literal["fast", "exact"]
 Scaling = Literal["auto", "unit", "none"]
+InitialOutput = Literal["auto", "zero", "random"]
 Precision = Literal["float32", "float64"]
 
 
@@ -15,7 +16,7 @@ class Architecture(NamedTuple):
 
 
 # Chosen on the tuning sets of benchmarks/datasets.py.
-NETWORK: Final = Architecture(64, 1, "sharp_softplus")
+NETWORK: Final = Architecture(128, 1, "sharp_softplus")
 TANGENT: Final = Architecture(256, 2, "sharp_softplus")
 
 MAX_DEPTH: Final = 100

@@ -33,6 +33,17 @@ class Dataset:
     target: str = "label"
     notes: tuple[str, ...] = ()
     """What the reader decided, for the summary."""
+    groups: NDArray[Any] | None = None
+    lines: NDArray[np.intp] | None = None
+    """Where each row stands in its source, from 1: a file's line, or an image's number."""
+
+    def row_names(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        return rows + 1 if self.lines is None else self.lines[rows]
+
+    @property
+    def has_fractions(self) -> bool:
+        numbers = pd.to_numeric(pd.Series(self.classes), errors="coerce")
+        return bool(numbers.notna().all() and (numbers % 1).any())
 
     @property
     def classes(self) -> list[Any]:
@@ -43,8 +54,15 @@ class Dataset:
         known = {label_key(label): label for label in self.classes}
         for name in typed:
             if label_key(name) not in known:
-                raise InputError(f"There is no class {name!r}. The classes are {listing(self.classes)}.")
+                raise InputError(
+                    f"The training rows have no class {name!r}. Their classes are {listing(self.classes)}."
+                )
         return [known[label_key(name)] for name in typed]
+
+    def matching_classes(self, classes: Sequence[Any]) -> list[Any]:
+        """Those of another set's `classes` that occur here, as they are spelt here."""
+        keys = set(map(label_key, classes))
+        return [label for label in self.classes if label_key(label) in keys]
 
     def keep_classes(self, classes: Sequence[Any]) -> "Dataset":
         return self._take(np.flatnonzero(pd.Index(self.labels).isin(classes)))
@@ -65,4 +83,8 @@ class Dataset:
         return self._take(np.sort(order[np.argsort(position, kind="stable")[:rows]]))
 
     def _take(self, rows: NDArray[np.intp]) -> "Dataset":
-        return replace(self, features=self.features[rows], labels=self.labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        lines = self.row_names(rows)
+        return replace(
+            self, features=self.features[rows], labels=self.labels[rows], groups=groups, lines=lines
+        )

@@ -10,47 +10,52 @@ from gapcast.settings import Scaling
 
 Floats = NDArray[np.float64]
 
-# The constant feature, which stands in for the first layer's biases.
-_CONSTANT = 0.44
-_INSIDE = 0.95
-
-
-def _row_norms(rows: Floats) -> Floats:
-    norms: Floats = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    return norms[:, None]
+# Stands in for the first layer's biases, beside rows of typical norm 1.
+_CONSTANT = 0.5
 
 
 def _unit_rows(rows: Floats) -> Floats:
     # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
     largest = np.maximum(rows.max(1), -rows.min(1))[:, None]
     unit: Floats = rows / np.where(largest > 0, largest, 1)
-    unit /= np.maximum(_row_norms(unit), 1)
+    unit /= np.maximum(np.sqrt(np.einsum("ij,ij->i", unit, unit)), 1)[:, None]
     return unit
+
+
+def _compress(rows: Floats, centre: Floats, factor: Floats) -> Floats:
+    """asinh of the standardised columns: linear near the mean, logarithmic for outliers."""
+    standard: Floats = rows - centre
+    standard *= factor
+    np.arcsinh(standard, out=standard)
+    return standard
 
 
 @dataclass(frozen=True)
 class Scaler:
     """A fitted scaling.
 
-    "auto" standardises the columns, shrinks the rows until 95% of them fit in the unit ball beside a
-    constant feature, and pulls the others onto its surface. "unit" gives each row norm 1, and "none"
-    changes nothing.
+    "unit" gives each row norm 1, and "none" changes nothing. "auto" standardises and compresses the
+    columns, centres them again, appends a constant feature, and then gives each row norm 1.
     """
 
     kind: Scaling
     centre: Floats
     factor: Floats
+    compressed_centre: Floats
+    radius: float
+    """The root mean square norm of the compressed, centred rows."""
 
     @classmethod
     def fit(cls, kind: Scaling, rows: Floats) -> "Scaler":
         if kind != "auto":
-            return cls(kind, np.zeros(0), np.zeros(0))
+            return cls(kind, np.zeros(0), np.zeros(0), np.zeros(0), 1.0)
         centre, spread = rows.mean(0), np.ptp(rows, axis=0)
-        factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        deviation = ((rows - centre) * factor).std(0)
-        factor /= np.where(spread > 0, deviation, 1)
-        radius = np.quantile(_row_norms((rows - centre) * factor), _INSIDE)
-        return cls(kind, centre, factor / (radius or 1))
+        # A column that differs only by rounding is constant, and a constant column is ignored.
+        varies = spread > 4 * np.spacing(abs(centre))
+        factor = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+        factor /= np.where(varies, ((rows - centre) * factor).std(0), 1)
+        compressed = _compress(rows, centre, factor)
+        return cls(kind, centre, factor, compressed.mean(0), math.sqrt(compressed.var(0).sum()) or 1.0)
 
     def transform(self, rows: Floats) -> Floats:
         if self.kind == "none":
@@ -58,8 +63,6 @@ class Scaler:
         if self.kind == "unit":
             return _unit_rows(rows)
         scaled = np.empty((len(rows), rows.shape[1] + 1))
-        features = np.subtract(rows, self.centre, out=scaled[:, :-1])
-        features *= self.factor
-        features *= math.sqrt(1 - _CONSTANT**2) / np.maximum(_row_norms(features), 1)
-        scaled[:, -1] = _CONSTANT
-        return scaled
+        np.subtract(_compress(rows, self.centre, self.factor), self.compressed_centre, out=scaled[:, :-1])
+        scaled[:, -1] = _CONSTANT * self.radius
+        return _unit_rows(scaled)

@@ -3,7 +3,7 @@
 import csv
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +27,41 @@ class Table:
     target: str
     has_header: bool
 
-    def training_set(self, drop: Sequence[str] = (), keep: Sequence[str] = ()) -> Dataset:
-        names = list(self.cells.columns)
-        dropped, kept = ({names[_find_column(names, name)] for name in typed} for typed in (drop, keep))
-        columns = [name for name in names if name != self.target and name not in dropped]
+    def training_set(
+        self, drop: Sequence[str] = (), keep: Sequence[str] = (), group: str | None = None
+    ) -> Dataset:
+        grouping = None if group is None else self._name(group)
+        unused, kept = {self.target, grouping, *map(self._name, drop)}, set(map(self._name, keep))
+        columns = [
+            name for name in self.cells.columns if name not in unused and self.cells[name].notna().any()
+        ]
         # In a file sorted by class, the row number would give the label away.
         counters = [name for name in columns if name not in kept and _counts_rows(self.cells[name])]
         notes = [f"Left out column {name!r}: it numbers the rows (--keep overrules)." for name in counters]
-        return self._dataset([name for name in columns if name not in counters], notes)
+        dataset = self._dataset([name for name in columns if name not in counters], notes)
+        if grouping is None:
+            return dataset
+        groups = self.cells[grouping].loc[pd.Index(np.asarray(dataset.lines))]
+        if groups.isna().any():
+            raise InputError(
+                f"{self.path}, line {groups.isna().idxmax()}: the group column {grouping!r} is empty."
+            )
+        return replace(
+            dataset, groups=groups.map({name: label_key(name) for name in groups.unique()}).to_numpy()
+        )
+
+    def read_companion(self, path: Path) -> "Table":
+        """Another file of the same columns, matched by name where there are names."""
+        table = read_table(path, self.target, self.has_header)
+        widths = [
+            int(np.flatnonzero(each.cells.notna().any())[-1]) + 1 for each in (self, table) if len(each.cells)
+        ]
+        if not self.has_header and len(set(widths)) > 1:
+            raise InputError(f"{path} has {widths[1]} columns and {self.path} has {widths[0]}.")
+        return table
+
+    def _name(self, typed: str) -> str:
+        return str(self.cells.columns[_find_column(list(self.cells.columns), typed, self.has_header)])
 
     def test_set(self, training: Dataset) -> Dataset:
         missing = [name for name in training.columns if name not in self.cells.columns]
@@ -51,7 +78,14 @@ class Table:
         if unlabelled := len(self.cells) - len(labels):
             notes.append(f"Left out {unlabelled:,} of the rows of {self.path.name}: they have no label.")
         features = self._numbers(self.cells.loc[labels.index, list(columns)])
-        return Dataset(features, labels.to_numpy(), tuple(columns), self.target, tuple(notes))
+        return Dataset(
+            features,
+            labels.to_numpy(),
+            tuple(columns),
+            self.target,
+            tuple(notes),
+            lines=labels.index.to_numpy(),
+        )
 
     def _numbers(self, cells: pd.DataFrame) -> NDArray[np.float64]:
         text = cells.select_dtypes(exclude=["number", "bool"])
@@ -63,8 +97,9 @@ class Table:
             cell = cells.iat[row, column]
             found = "is empty" if pd.isna(cell) else f"holds {str(cell)[:40]!r}"
             raise InputError(
-                f"{self.path}, line {cells.index[row]}: column {cells.columns[column]!r} {found}, where a finite "
-                "number such as 1234.5 is needed. Correct it, or name the column in --drop or --target."
+                f"{self.path}, line {cells.index[row]}: column {cells.columns[column]!r} {found}, "
+                "where a finite number such as 1234.5 is needed. Correct it, or "
+                "name the column in --drop or --target."
             )
         return numbers
 
@@ -110,8 +145,7 @@ def read_table(path: Path, target: str | None = None, header: bool | None = None
     if repeated := pd.Index(names)[pd.Index(names).duplicated()].tolist():
         raise InputError(f"{path} has more than one column named {repeated[0]!r}.")
     cells.columns = pd.Index(names)
-    filled = cells.notna().any().to_numpy() | (np.arange(width) == label)
-    return Table(path, cells.loc[:, filled], names[label], has_header)
+    return Table(path, cells, names[label], has_header)
 
 
 def _read_head(path: Path) -> tuple[str, int, list[list[str]]]:

@@ -1,6 +1,5 @@
 """How close a batch of runs is to the edge of stability, η·λ_max = 2."""
 
-import torch
 from torch import Tensor
 
 from gapcast.descent.path import Path

@@ -10,6 +10,7 @@ from gapcast.descent.strides import Strider
 _WATCH = 0.6
 # Exact steps between probes, per gradient that the last probe cost.
 _PATIENCE = 50
+_CONVEX_STRICTNESS = 0.2
 _TIGHTENING = 6
 _TIGHTEST = 36
 
@@ -31,7 +32,7 @@ class FastSolver:
         self._gradients_at_origin = 0
         self._next_try = 2
         self._failures = 0
-        self._strictness = 1
+        self._strictness = _CONVEX_STRICTNESS if path.objective.model.convex else 1.0
 
     def advance(self, limit: int) -> None:
         """Move the path, to step `limit` at most. It may also stay, or go back."""

@@ -13,7 +13,7 @@ from gapcast.descent.step_size import refuse_divergence
 from gapcast.models.base import Model, norm
 from gapcast.models.runs import Runs
 
-SOLVERS = {"fast": FastSolver, "exact": ExactSolver}
+SOLVERS: dict[str, type[FastSolver | ExactSolver]] = {"fast": FastSolver, "exact": ExactSolver}
 
 
 @dataclass(frozen=True)

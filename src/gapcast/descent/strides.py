@@ -123,7 +123,8 @@ class Strider:
         self._rejected = math.inf if error <= 1 else step
         if error <= 1:
             self._accept(path, step, formula, outputs, products)
-            self._track_drift(formula, products)
+            if not self._model.convex:
+                self._track_drift(path, formula, products)
         return error <= 1
 
     def is_stuck(self, path: Path) -> bool:
@@ -181,9 +182,12 @@ class Strider:
         summed[:] = added
         self._distance = self._length(self._position)
 
-    def _track_drift(self, formula: Formula, products: Floats) -> None:
-        """Add up the strides' errors. An error is a lead or lag in time, so it grows when descent speeds up."""
-        slope = np.sqrt(abs(products[:, _GRADIENT, _GRADIENT])) + _TINY
+    def _track_drift(self, path: Path, formula: Formula, products: Floats) -> None:
+        """Add up the strides' errors. Each is a lead or lag in time, so it grows as descent speeds up."""
+        # Once a run has converged its gradient is rounding noise, whose ups and downs amplify nothing.
+        resolution = math.sqrt(torch.finfo(path.state.dtype).eps / path.outputs.shape[1])
+        noise = resolution * self._model.lipschitz * path.loss.cpu().numpy().clip(max=1) + _TINY
+        slope = np.maximum(np.sqrt(abs(products[:, _GRADIENT, _GRADIENT])), noise)
         # The estimate is of this point's error; the formula hands it on to later points about twice over.
         new_error = 2 * formula.error_share * np.sqrt(abs(products[:, _OFFSET, _OFFSET]))
         self._total_error = self._total_error * np.maximum(1, slope / self._slope) + new_error

@@ -49,6 +49,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         steps: int | str = "auto",
         solver: settings.Solver = "fast",
         scaling: settings.Scaling = "auto",
+        initial_output: settings.InitialOutput = "auto",
         forecast: str | None = "auto",
         folds: int | str = "auto",
         class_weight: dict[Any, float] | str | None = None,
@@ -64,6 +65,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         self.steps = steps
         self.solver = solver
         self.scaling = scaling
+        self.initial_output = initial_output
         self.forecast = forecast
         self.folds = folds
         self.class_weight = class_weight
@@ -85,6 +87,9 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
     @abstractmethod
     def _state_size(self, inputs: Tensor, parameters: int) -> int:
         """About how many numbers one run's state takes."""
+
+    def _draw_weights(self, features: int, rng: np.random.Generator) -> list[Floats]:
+        return draw_weights(features, self.architecture_.width, self.architecture_.depth, rng)
 
     def _default_folds(self, task: Task) -> int:
         # With many rows the learning curve is flat, so training on a fifth fewer costs little.
@@ -140,7 +145,9 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         self.steps_, self.stop_reason_ = training.chosen.main.step, training.stop_reason
         self.history_ = training.history(formulas)
         self.forecast_: Forecast | None = None
-        self.oof_proba_ = self.stability_ = self.suspects_ = None
+        self.oof_proba_: Floats | None = None
+        self.stability_: Floats | None = None
+        self.suspects_: pd.DataFrame | None = None
         changes = [change.cpu().numpy() for change in model.changes(training.chosen.main.state)]
         self.weights_ = [
             initial + (change[0] if task.heads == 1 else change)
@@ -167,7 +174,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
 
     def predict(self, X: Any) -> NDArray[Any]:
         best = self.predict_log_proba(X).argmax(1)
-        return self.classes_[best]
+        return np.asarray(self.classes_[best])
 
     def bounds(self) -> pd.DataFrame:
         """The paper's formulas at the returned weights: name, target, value, kind, vacuous and note."""
@@ -196,7 +203,10 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         parameters = count_parameters(inputs.shape[1], int(width), int(depth))
         runs = task.heads * (1 if folds is None else int(folds.max()) + 2)
         check_memory(inputs, parameters, runs, self._state_size(inputs, parameters), self.solver)
-        self.initial_weights_ = draw_weights(inputs.shape[1], width, depth, rng)
+        # The paper's scalings get the paper's start.
+        automatic = "zero" if self.scaling == "auto" else "random"
+        self.initial_output_ = automatic if self.initial_output == "auto" else self.initial_output
+        self.initial_weights_ = self._draw_weights(inputs.shape[1], rng)
         return Network(
             [torch.from_numpy(layer).to(like) for layer in self.initial_weights_], activation, inputs
         )
@@ -216,6 +226,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
             classes=len(labels.classes),
             step_size=safe_step_size(model.lipschitz) if self.step_size == "auto" else float(self.step_size),
             lipschitz=model.lipschitz,
+            random_start=self.initial_output_ == "random",
             largest_norm=float(inputs.norm(dim=1).max()),
         )
 

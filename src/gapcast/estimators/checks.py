@@ -44,6 +44,7 @@ _RULES: dict[str, Rule] = {
     "steps": _either(_AUTO, _STEP),
     "solver": _one_of(*get_args(settings.Solver)),
     "scaling": _one_of(*get_args(settings.Scaling)),
+    "initial_output": _one_of(*get_args(settings.InitialOutput)),
     "forecast": _one_of("auto", "refit", None),
     "folds": _either(_one_of("auto", "loo"), _whole(2, 10**9)),
     "checkpoints": _either(_one_of(None), _STEP_LIST),
@@ -67,7 +68,7 @@ def check_settings(chosen: Mapping[str, Any]) -> None:
 
 
 def find_device(name: str) -> torch.device:
-    """ "auto" is a CUDA GPU where there is one. Other accelerators lack the float64 that losses are summed in."""
+    """A CUDA GPU or the CPU: other accelerators may lack the float64 that losses are summed in."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     available = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
     if name == "auto":
@@ -85,6 +86,6 @@ def check_memory(inputs: torch.Tensor, parameters: int, runs: int, state_size: i
     total = psutil.virtual_memory().total if inputs.is_cpu else torch.cuda.mem_get_info(inputs.device)[1]
     if needed > total:
         raise InputError(
-            f"This job needs about {needed / 1e9:,.0f} GB of memory, and the machine has {total / 1e9:,.0f} GB. "
-            "Lower the width, the depth or the number of folds."
+            f"This job needs about {needed / 1e9:,.0f} GB of memory, and the machine has "
+            f"{total / 1e9:,.0f} GB. Lower the width, the depth or the number of folds."
         )

@@ -75,7 +75,7 @@ def read_groups(groups: Any, y: NDArray[Any]) -> Indices | None:
     codes, _ = pd.factorize(column_or_1d(np.asarray(groups, dtype=object)))
     if (codes < 0).any():
         raise InputError(f"groups has no value for row {int(codes.argmin())}, counting from 0.")
-    return codes
+    return np.asarray(codes)
 
 
 def read_eval_set(eval_set: Any) -> tuple[Any, Any]:

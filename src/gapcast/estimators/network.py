@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from torch import Tensor
 
 from gapcast import settings
+from gapcast.errors import InputError
 from gapcast.estimators.base import DescentClassifier
 from gapcast.forecast.function_space import function_space_stages, shortcut_pays
 from gapcast.forecast.stages import Descend, Stage
-from gapcast.forecast.task import Indices, Task
+from gapcast.forecast.task import Floats, Indices, Task
 from gapcast.models.base import Model
 from gapcast.models.first_layer import gram_is_cheaper
-from gapcast.models.network import Network
+from gapcast.models.network import Network, mirror
 
 
 class NetworkClassifier(DescentClassifier):
@@ -24,6 +26,16 @@ class NetworkClassifier(DescentClassifier):
     """
 
     _default_architecture = settings.NETWORK
+
+    def _draw_weights(self, features: int, rng: np.random.Generator) -> list[Floats]:
+        weights = super()._draw_weights(features, rng)
+        if self.architecture_.width % 2 and self.initial_output_ == "zero":
+            if self.initial_output == "zero":
+                raise InputError("initial_output='zero' pairs the units, so it needs an even width.")
+            self.initial_output_ = "random"
+        if self.initial_output_ == "zero":
+            mirror(weights)
+        return weights
 
     def _model(self, network: Network) -> Model:
         return network

@@ -14,10 +14,11 @@ _LEAVE_ONE_OUT_WORK = 200**2
 
 
 class TangentClassifier(DescentClassifier):
-    """The network linearised at its initial weights, starting from an output of zero.
+    """The network linearised at its initial weights.
 
-    Φ(w, x) = ⟨∇Φ_network(w_0, x), w − w_0⟩. Its loss is convex, and it is the regime that the paper's
-    theorems describe. Settings and attributes are those of `NetworkClassifier`; see docs/api.md.
+    Φ(w, x) = Φ(w_0, x) + ⟨∇Φ(w_0, x), w − w_0⟩, without the first term where `initial_output_` is "zero".
+    Its loss is convex, and it is the regime that the paper's theorems describe.
+    Settings and attributes are those of `NetworkClassifier`; see docs/api.md.
     """
 
     _default_architecture = settings.TANGENT
@@ -25,10 +26,12 @@ class TangentClassifier(DescentClassifier):
     def _model(self, network: Network) -> Model:
         parameters = sum(layer.numel() for layer in network.initial)
         model = KernelTangent if kernel_is_cheaper(network.inputs, parameters) else FactorTangent
-        return model(network, offset=False)
+        return model(network, offset=self.initial_output_ == "random")
 
     def _evaluate(self, network: Network, state: Tensor) -> Tensor:
-        return FactorTangent(network, offset=False).evaluator(network.inputs)(state)
+        return FactorTangent(network, offset=self.initial_output_ == "random").evaluator(network.inputs)(
+            state
+        )
 
     def _state_size(self, inputs: Tensor, parameters: int) -> int:
         return 2 * len(inputs) if kernel_is_cheaper(inputs, parameters) else parameters

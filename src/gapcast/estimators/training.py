@@ -76,7 +76,8 @@ class Training:
         """The forecast for the chosen stage, and the columns that it adds to the history."""
         scores = LeftOutScores(np.stack(self._left_out), self._task, groups)
         added = optimism(scores.means[:, 0], scores.deviations, rng) if self._search else np.zeros(2)
-        columns, estimates, intervals = {}, [], []
+        columns: dict[str, Floats] = {}
+        estimates, intervals = [], []
         for index, (name, ceiling) in enumerate([("loss", np.inf), ("error", 1.0)]):
             means = scores.means[:, index]
             low, high = scores.error_intervals() if index else scores.loss_intervals()

@@ -47,7 +47,7 @@ def function_space_stages(descend: Descend, network: Network, task: Task, folds:
             return
         left_out = main.outputs + (tangent.left_out - tangent.main.outputs)
         forecast, train_loss = (
-            task.mean(task.score_rows(outputs)[0]) for outputs in (left_out, main.outputs)
+            float(task.mean(task.score_rows(outputs)[0])) for outputs in (left_out, main.outputs)
         )
         drift = max(_drift(initial, _probe_kernel(network, state[None])) for state in main.state)
         # The gap comes from the kernel, so it is as doubtful as the kernel has changed.

@@ -14,7 +14,7 @@ Indices = NDArray[np.intp]
 
 
 def log_probabilities(outputs: Tensor) -> Floats:
-    """(n, classes) from the (heads, n) outputs. One-against-rest probabilities are normalised to add up to 1."""
+    """(n, classes) from the (heads, n) outputs. One-against-rest probabilities are normalised."""
     scores = outputs.cpu().numpy().astype(np.float64)
     if len(scores) == 1:
         scores = np.concatenate([-scores, scores])

@@ -16,6 +16,9 @@ class Model(Protocol):
     were added to a weight of size 1.
     """
 
+    convex: bool
+    """Whether the loss is convex in the weights. If so, stable descent never amplifies an error."""
+
     @property
     def size(self) -> int:
         """The length of one run's state."""

@@ -26,6 +26,21 @@ def draw_weights(
     return [rng.standard_normal(shape, dtype=np.float32).astype(np.float64) for shape in shapes]
 
 
+def mirror(weights: list[NDArray[np.float64]]) -> None:
+    """Make the second half of each layer's units repeat the first, and cancel it in the output.
+
+    Every weight is still N(0, 1), but the network starts as the zero function. Otherwise it starts as a
+    random one, which training removes only near the training rows. The width must be even.
+    """
+    first, *middle, last = weights
+    half = len(last) // 2
+    first[half:] = first[:half]
+    for layer in middle:
+        # Swapping the halves keeps the gradients of the layers below from cancelling too.
+        layer[half:] = np.roll(layer[:half], half, axis=1)
+    last[half:] = -last[:half]
+
+
 def count_parameters(features: int, width: int, depth: int) -> int:
     return width * (features + width * (depth - 1) + 1)
 
@@ -36,6 +51,8 @@ class Network:
     Work goes through the rows in chunks, so the buffers do not grow with n. `chunk_rows` and `gram`
     change the cost and never the result; by default they are chosen from the shapes.
     """
+
+    convex = False
 
     def __init__(
         self,

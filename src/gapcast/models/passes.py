@@ -68,7 +68,7 @@ class Passes:
     def over(
         self, total: int, first: Preactivations, changes: Sequence[Tensor]
     ) -> Iterator[tuple[slice, Chunk]]:
-        """Go through `total` rows at the weights w_0 + `changes`. Each chunk is ready for its forward pass."""
+        """Go through `total` rows at the weights w_0 + `changes`. Each chunk comes with z_1 filled in."""
         for initial, change, weights in zip(self._initial, changes, self._weights, strict=True):
             torch.add(initial, change, alpha=self._scale, out=weights)
         for start in range(0, total, self._chunk_rows):

@@ -25,7 +25,9 @@ def kernel_is_cheaper(inputs: Tensor, parameters: int) -> bool:
 
 
 class FactorTangent:
-    """A `Model` whose state is the change of the weights. It recomputes the factors, so memory is flat in n."""
+    """A `Model` whose state is the change of the weights. Factors are recomputed, never all held."""
+
+    convex = True
 
     def __init__(self, network: Network, offset: bool) -> None:
         self._network = network.on(network.inputs)
@@ -74,6 +76,8 @@ class KernelTangent:
     The state is [c, K·c]. Its second half is the change of the outputs, so a gradient is one product with
     the kernel K, and inner products need none.
     """
+
+    convex = True
 
     def __init__(self, network: Network, offset: bool) -> None:
         self._in_weights = FactorTangent(network, offset)

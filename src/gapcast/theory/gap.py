@@ -34,6 +34,8 @@ class GapFormulas:
     step_size: float
     lipschitz: float
     """G0, as measured on the training rows."""
+    random_start: bool
+    """Whether training began at the output of independent Gaussian weights, as the theorem assumes."""
     largest_norm: float
     """The largest ‖x‖ among them."""
 
@@ -70,6 +72,8 @@ class GapFormulas:
             notes.append(
                 "The theorem is for two classes; this adds up the gaps of the one-against-rest runs."
             )
+        if not self.random_start:
+            notes.append("The run starts from an output of zero, and the theorem from a random one.")
         if self.largest_norm > 1 + 1e-5:
             notes.append(f"Rows have norm up to {self.largest_norm:.3g}, and the theorem needs 1.")
         if not self.eq8_applies:

@@ -1,0 +1,113 @@
+"""A fit's results for a person at a terminal."""
+
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gapcast.cli.text import printable
+from gapcast.data.dataset import listing
+
+Results = dict[str, Any]
+
+_CURVES = {
+    "step": ("step", ",d"),
+    "train_loss": ("train\nloss", ".4f"),
+    "train_error": ("train\nerror", ".1%"),
+    "forecast_loss": ("forecast\nloss", ".4f"),
+    "test_loss": ("test\nloss", ".4f"),
+    "distance": ("distance", ".3g"),
+    "gap_bound": ("Eq. 5", ".3g"),
+}
+_CURVE_ROWS = 8
+
+
+def print_summary(results: Results) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(_scores(results))
+    console.print(_facts(results))
+    console.print(_curves(results))
+    console.print(_bounds(results))
+    console.print(f"\nCurves and tables: {printable(results['out'])}", soft_wrap=True)
+
+
+def _scores(results: Results) -> Table:
+    weighted = " (classes weighted equally)" if results["class_weight"] else ""
+    table = Table(weighted.strip(), "log loss", "error", "kind", box=box.SIMPLE)
+    if forecast := results["forecast"]:
+        loss, error = forecast["loss_interval"], forecast["error_interval"]
+        table.add_row(
+            "Forecast for new rows",
+            f"{forecast['loss']:.4f}",
+            f"{forecast['error']:.1%}",
+            "estimate",
+            style="bold",
+        )
+        table.add_row(
+            "  95% interval", f"{loss[0]:.4f} to {loss[1]:.4f}", f"{error[0]:.1%} to {error[1]:.1%}"
+        )
+        baseline = f"{forecast['baseline_loss']:.4f}", f"{forecast['baseline_error']:.1%}"
+        table.add_row("Majority-class baseline", *baseline, "measured")
+    for name, source, count in [("Training", "train", "rows"), ("Test", "test", "test_rows")]:
+        if results[count]:
+            scores = f"{results[f'{source}_loss']:.4f}", f"{results[f'{source}_error']:.1%}"
+            table.add_row(f"{name}, {results[count]:,} rows", *scores, "measured")
+    return table
+
+
+def _facts(results: Results) -> Table:
+    classes = [
+        f"{name} ({count:,})" for name, count in zip(results["classes"], results["class_counts"], strict=True)
+    ]
+    facts = [
+        ("Data", "{data}: {features:,} features, target column {target!r}".format_map(results)),
+        ("Classes", listing(classes)),
+        *(("Note", note) for note in results["notes"]),
+        (
+            "Model",
+            "{model}, width {width}, depth {depth}, {activation}, scaling {scaling}".format_map(results),
+        ),
+        (
+            "Steps",
+            "{steps:,} of size {step_size:.3g} ({stop_reason}); G0 = {lipschitz:.3g}".format_map(results),
+        ),
+        ("Solver", "{solver}: {gradients:,} gradients in {seconds:.1f} s".format_map(results)),
+    ]
+    if forecast := results["forecast"]:
+        picking = (
+            f"; {forecast['optimism']:.4f} added for picking the lowest"
+            if forecast["optimism"] >= 5e-5
+            else ""
+        )
+        facts.append(("Forecast", "{method}, {folds} folds".format_map(forecast) + picking))
+    table = Table.grid(padding=(0, 2))
+    for name, fact in facts:
+        table.add_row(name, printable(fact))
+    return table
+
+
+def _curves(results: Results) -> Table:
+    history = results["history"]
+    columns = {name: layout for name, layout in _CURVES.items() if name in history[0]}
+    table = Table(box=box.SIMPLE)
+    for heading, _ in columns.values():
+        table.add_column(heading, justify="right")
+    stride = -(-len(history) // _CURVE_ROWS)
+    for index, record in enumerate(history):
+        returned = record["step"] == results["steps"]
+        if index % stride == 0 or returned or record is history[-1]:
+            cells = [format(record[name], layout) for name, (_, layout) in columns.items()]
+            table.add_row(*cells, style="bold" if returned else None)
+    return table
+
+
+def _bounds(results: Results) -> Table:
+    table = Table.grid(padding=(0, 2))
+    previous_note = None
+    for bound in results["bounds"]:
+        value = "" if bound["value"] is None else f"gap ≤ {bound['value']:.3g}, "
+        note = "As above." if bound["note"] == previous_note else bound["note"]
+        table.add_row(bound["name"], f"{value}{bound['kind']}. {note}")
+        previous_note = bound["note"]
+    return table

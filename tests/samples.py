@@ -1,0 +1,38 @@
+"""Small seeded problems."""
+
+import numpy as np
+import torch
+
+from gapcast.models.network import Network, draw_weights
+from gapcast.models.runs import Runs
+
+
+def noisy_rows(rows, features=5, seed=0, noise=0.1):
+    """Rows in the unit ball, and ±1 labels from a curved boundary with a share of them flipped."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features))
+    signs = np.where(X[:, 0] + X[:, -1] ** 2 > 0.7, 1.0, -1.0)
+    signs[rng.random(rows) < noise] *= -1
+    signs[:2] = 1, -1
+    return X / np.linalg.norm(X, axis=1).max(), signs
+
+
+def blobs(rows, classes, seed=0, spread=1.0):
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.arange(rows) % classes)
+    return 2 * np.eye(classes, 6)[labels] + spread * rng.normal(size=(rows, 6)), labels
+
+
+def network(X, width=8, depth=2, activation="softplus", dtype=torch.float64, seed=0, **options):
+    weights = draw_weights(X.shape[1], width, depth, np.random.default_rng(seed))
+    return Network(
+        [torch.tensor(w, dtype=dtype) for w in weights], activation, torch.tensor(X, dtype=dtype), **options
+    )
+
+
+def one_run(signs, dtype=torch.float64):
+    return Runs.unweighted(torch.tensor(signs, dtype=dtype)[None])
+
+
+def weights_of(model, initial, state, run=0):
+    return [start + change[run] for start, change in zip(initial, model.changes(state), strict=True)]
