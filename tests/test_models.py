@@ -93,7 +93,8 @@ def test_g0_and_kernel_equal_the_dense_jacobian(depth, gram, monkeypatch):
 
 @pytest.mark.parametrize("offset", [False, True])
 @pytest.mark.parametrize("form", [KernelTangent, FactorTangent])
-def test_tangent_model_is_logistic_regression_on_the_jacobian(form, offset):
+def test_tangent_model_is_logistic_regression_on_the_jacobian(form, offset, monkeypatch):
+    monkeypatch.setattr("gapcast.models.tangent._COLUMNS", 4)
     (X, signs), (new_X, _) = noisy_rows(21), noisy_rows(9, seed=1)
     base = network(X, chunk_rows=8)
     model = form(base, offset)

@@ -18,6 +18,7 @@ def collect_results(job: Job, model: str, classifier: DescentClassifier) -> dict
     }
     counts = pd.Series(job.train.labels).value_counts()
     bounds = classifier.bounds().to_dict("records")
+    copies = [f"{classifier.copies_:,} rows are copies of others, and are left out together with them."]
     return {
         "data": job.name,
         "target": job.train.target,
@@ -26,7 +27,11 @@ def collect_results(job: Job, model: str, classifier: DescentClassifier) -> dict
         "classes": classifier.classes_.tolist(),
         "class_counts": counts[classifier.classes_].tolist(),
         "test_rows": len(job.test.labels) if job.test else 0,
-        "notes": [*job.train.notes, *(job.test.notes if job.test else ())],
+        "notes": [
+            *job.train.notes,
+            *(copies if classifier.copies_ else ()),
+            *(job.test.notes if job.test else ()),
+        ],
         "model": model,
         **classifier.architecture_._asdict(),
         **{name: getattr(classifier, name) for name in ("scaling", "solver", "class_weight", "random_state")},

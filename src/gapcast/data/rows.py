@@ -1,7 +1,7 @@
 """The rows that training sees: in an order of their own, with copies merged.
 
-A fit therefore does not depend on the order of the input, a weight of 2 is the same as a copy, and a row's
-copy can never give its label away to the fold that left it out.
+A fit therefore does not depend on the order of the input, and a copied row does not give its label away to
+the fold that left the original out.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,8 @@ from scipy.sparse.csgraph import connected_components
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-_CHANCE_COLUMNS = 64
+# A repeated row is a copy if chance would give fewer such rows than this.
+_CHANCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,22 @@ class TrainingRows:
         """`groups` are codes from 0. Rows of weight zero are dropped."""
         active = np.flatnonzero(weights > 0)
         pattern = _rank_rows(features)[active]
-        _, examples, pattern = np.unique(pattern, return_index=True, return_inverse=True)
-        copies = len(examples) < len(active) and _repeats_are_copies(features, active[examples])
+        _, first, pattern, counts = np.unique(
+            pattern, return_index=True, return_inverse=True, return_counts=True
+        )
+        copied = _find_copied(features, active, active[first], counts)
         order = np.lexsort((weights[active], labels[active], pattern))
         active, pattern = active[order], pattern[order]
-        is_new = np.ones(len(active), dtype=bool)
-        if copies:
-            is_new[1:] = (np.diff(pattern) != 0) | (np.diff(labels[active]) != 0)
+        starts_group = np.append(True, np.diff(pattern) != 0) | ~copied[pattern]
+        is_new = starts_group | np.append(True, np.diff(labels[active]) != 0)
         shuffle = rng.permutation(int(is_new.sum()))
         merged = shuffle[is_new.cumsum() - 1]
         source, position = np.empty_like(shuffle), np.full(len(labels), -1)
         source[merged], position[active] = active, merged
         summed = np.bincount(merged, weights[active] / _power_of_two(weights.max()))
-        ties = ([pattern] if copies else []) + ([] if groups is None else [groups[active]])
+        ties = ([starts_group.cumsum()] if copied.any() else []) + (
+            [] if groups is None else [groups[active]]
+        )
         return cls(source, position, summed / summed.mean(), _link(merged, ties))
 
 
@@ -73,16 +77,26 @@ def _rank_rows(features: Floats) -> Indices:
     return ranks
 
 
-def _repeats_are_copies(features: Floats, distinct: Indices) -> bool:
-    """Whether equal rows are too unlikely to be separate observations.
+def _find_copied(features: Floats, active: Indices, examples: Indices, counts: Indices) -> NDArray[np.bool_]:
+    """For each distinct row, whether it repeats though it is too unusual to have been observed twice.
 
-    In a table of a few categories they are the rule, and new rows will repeat old ones too. They count as
-    copies only if some column is a fine measurement and independent columns would rarely give one match.
+    In a table of a few categories equal rows are separate observations, and new rows will equal them too.
+    A row's chance is the product of its values' shares. A column's usual value is not counted: zeros of
+    one-hot or sparse columns, and filled-in gaps, come together far more often than their shares suggest.
     """
-    columns = np.unique(np.linspace(0, features.shape[1] - 1, _CHANCE_COLUMNS).astype(int))
-    counts = [np.unique(features[distinct, column], return_counts=True)[1] for column in columns]
-    match = np.prod([np.square(count / len(distinct)).sum() for count in counts])
-    return bool(max(map(len, counts)) >= min(200, 0.25 * len(distinct)) and match * len(distinct) ** 2 < 0.1)
+    copied: NDArray[np.bool_] = counts > 1
+    repeated = examples[copied]
+    expected = np.full(len(repeated), float(len(active)))
+    for column in features.T:
+        if not (expected >= _CHANCE).any():
+            break
+        values, tally = np.unique(column[active], return_counts=True)
+        shares = tally / len(active)
+        if tally.max() >= max(10, 0.1 * len(active)):
+            shares[tally.argmax()] = 1
+        expected *= shares[values.searchsorted(column[repeated])]
+    copied[counts > 1] = expected < _CHANCE
+    return copied
 
 
 def _link(rows: Indices, ties: list[Indices]) -> Indices:

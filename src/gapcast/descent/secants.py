@@ -17,7 +17,8 @@ _STALE_DAMPING = 1e-2
 
 def inner_products(model: Model, left: Tensor, right: Tensor) -> Floats:
     """Every inner product of two stacks of states, (a, runs, size) and (b, runs, size), as (runs, a, b)."""
-    products = torch.bmm(left.transpose(0, 1), model.dual(right).permute(1, 2, 0))
+    left, right = model.pair(left, right)
+    products = torch.bmm(left.transpose(0, 1), right.permute(1, 2, 0))
     return products.cpu().numpy().astype(np.float64)
 
 

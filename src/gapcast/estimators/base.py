@@ -28,7 +28,7 @@ from gapcast.forecast.folds import assign_folds
 from gapcast.forecast.function_space import FeaturesMovedError
 from gapcast.forecast.stages import Descend, Stage, plain_stages, refit_stages
 from gapcast.forecast.stopping import SEARCH_GRADIENTS, SEARCH_STEPS
-from gapcast.forecast.task import Floats, Indices, Task, log_probabilities
+from gapcast.forecast.task import Floats, Indices, Task, leaves_one_out, log_probabilities
 from gapcast.models.base import Model
 from gapcast.models.network import Network, count_parameters, draw_weights
 from gapcast.theory.gap import GapFormulas
@@ -128,7 +128,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         folds = self._assign_folds(task, rows.groups)
         network = self._network(X[rows.source], task, folds, weights_rng)
         model = self._model(network)
-        formulas = self._formulas(model, network.inputs, labels)
+        formulas = self._formulas(model, network.inputs, labels, rows)
         test = None
         if eval_set is not None:
             test_X, test_y = read_eval_set(eval_set)
@@ -143,6 +143,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         self.classes_ = labels.classes
         self.step_size_, self.lipschitz_, self.formulas_ = formulas.step_size, formulas.lipschitz, formulas
         self.steps_, self.stop_reason_ = training.chosen.main.step, training.stop_reason
+        self.copies_ = int((rows.position >= 0).sum()) - len(rows.source)
         self.history_ = training.history(formulas)
         self.forecast_: Forecast | None = None
         self.oof_proba_: Floats | None = None
@@ -218,7 +219,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
             raise InputError("The features are too large to compute with. Rescale them.")
         return inputs
 
-    def _formulas(self, model: Model, inputs: Tensor, labels: Labels) -> GapFormulas:
+    def _formulas(self, model: Model, inputs: Tensor, labels: Labels, rows: TrainingRows) -> GapFormulas:
         if not np.isfinite(model.lipschitz):
             raise InputError("The network overflows on these features. Rescale them, or use scaling='auto'.")
         return GapFormulas(
@@ -226,6 +227,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
             classes=len(labels.classes),
             step_size=safe_step_size(model.lipschitz) if self.step_size == "auto" else float(self.step_size),
             lipschitz=model.lipschitz,
+            independent=bool(rows.groups.max() + 1 == (rows.position >= 0).sum()),
             random_start=self.initial_output_ == "random",
             largest_norm=float(inputs.norm(dim=1).max()),
         )
@@ -261,7 +263,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
                 return follow(stages), "function-space"
             except FeaturesMovedError:
                 pass
-        method: Method = "leave-one-out" if folds.max() + 1 == len(folds) else "refit"
+        method: Method = "leave-one-out" if leaves_one_out(folds) else "refit"
         return follow(refit_stages(run, model, task, network.inputs, folds)), method
 
     def _describe_rows(
@@ -274,7 +276,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         if unused.any():
             logs[unused] = log_probabilities(self._outputs(X[unused]))
         self.oof_proba_ = np.exp(logs)
-        distances = stage.fold_distances(model) if folds.max() + 1 == len(folds) else None
+        distances = stage.fold_distances(model) if leaves_one_out(folds) else None
         if distances is not None:
             self.stability_ = np.where(
                 unused, 0.0, distances.cpu().numpy().astype(np.float64)[folds[position]]

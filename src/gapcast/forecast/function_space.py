@@ -21,7 +21,7 @@ _PROBE_ROWS = 128
 _RELATIVE_DOUBT = 0.02
 _ABSOLUTE_DOUBT = 0.002
 # Past this the kernel is another one, and the tangent model's gap says nothing even where it is tiny.
-_MAX_DRIFT = 4.0
+_MAX_DRIFT = 8.0
 
 
 class FeaturesMovedError(Exception):

@@ -26,8 +26,8 @@ def log_probabilities(outputs: Tensor) -> Floats:
     return result
 
 
-def count_heads(classes: int) -> int:
-    return 1 if classes == 2 else classes
+def leaves_one_out(folds: Indices) -> bool:
+    return bool(folds.max() + 1 == len(folds))
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Task:
 
     @property
     def heads(self) -> int:
-        return count_heads(self.classes)
+        return 1 if self.classes == 2 else self.classes
 
     def runs(self, like: Tensor, folds: Indices | None = None) -> Runs:
         """The heads on all rows, and then the heads again without each fold in turn."""
@@ -49,6 +49,10 @@ class Task:
         weights = self.weights[None]
         if folds is not None:
             weights = self.weights * (folds != np.arange(-1, folds.max() + 1)[:, None])
+            # Leave-one-out keeps the divisor n, as the paper does. A fold that did so would train a
+            # tenth slower, and so forecast an earlier step.
+            if not leaves_one_out(folds):
+                weights[1:] /= weights[1:].mean(1, keepdims=True)
         return Runs(
             torch.from_numpy(labels).to(like).repeat(len(weights), 1),
             torch.from_numpy(weights).to(like).repeat_interleave(self.heads, dim=0),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from gapcast.models.runs import Runs
@@ -30,11 +31,8 @@ class Model(Protocol):
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
         """Write each run's loss gradient to `out`, as a state. Return the outputs, (runs, n)."""
 
-    def dual(self, states: Tensor) -> Tensor:
-        """Apply the metric to the last axis: a · dual(b) is the inner product of two weight changes.
-
-        The result may be `states` itself.
-        """
+    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        """Two tensors whose dot product along the last axis is the inner product of the weight changes."""
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         """A function from a state to the outputs on other rows, (runs, len(inputs))."""
@@ -46,4 +44,4 @@ class Model(Protocol):
 def norm(model: Model, state: Tensor) -> Tensor:
     """The Euclidean length of the weight change that each run's state stands for, (runs,)."""
     # Unlike a float32 BLAS dot product, `sum` adds pairwise and stays accurate over millions of terms.
-    return (state * model.dual(state)).sum(-1).clamp(min=0).sqrt()
+    return torch.mul(*model.pair(state, state)).sum(-1).clamp(min=0).sqrt()

@@ -73,7 +73,7 @@ class GramLayer:
         moved.baddbmm_(deltas, gram, beta=1 if rows.start else 0)
 
     def dual(self, states: Tensor) -> Tensor:
-        """`Model.dual` for whole states, which start with this layer's block: ⟨A·X, B·X⟩ = ⟨A, B·X·Xᵀ⟩."""
+        """Apply the metric to whole states, which start with this block: ⟨A·X, B·X⟩ = ⟨A, B·X·Xᵀ⟩."""
         dual = states.clone()
         width = len(self.initial)
         coefficients, moved = dual[..., : width * self.columns].unflatten(-1, (width, -1)).chunk(2, dim=-1)

@@ -88,8 +88,8 @@ class Network:
                 gradient.baddbmm_(delta, hidden.mT, beta=1 if rows.start else 0, alpha=self._scale)
         return torch.cat(outputs, dim=1)
 
-    def dual(self, states: Tensor) -> Tensor:
-        return self._first.dual(states)
+    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        return left, self._first.dual(right)
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         first = self._first.on(inputs)

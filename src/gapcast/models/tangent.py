@@ -13,6 +13,7 @@ from gapcast.models.network import Network
 from gapcast.models.runs import Runs
 
 _MAX_KERNEL_BYTES = 2**30
+_COLUMNS = 96
 
 
 def kernel_fits(inputs: Tensor) -> bool:
@@ -46,8 +47,8 @@ class FactorTangent:
             factors.pull(runs.residuals(outputs[-1], factors.rows), sums)
         return torch.cat(outputs, dim=1)
 
-    def dual(self, states: Tensor) -> Tensor:
-        return states
+    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        return left, right
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         network = self._network.on(inputs)
@@ -82,20 +83,25 @@ class KernelTangent:
     def __init__(self, network: Network, offset: bool) -> None:
         self._in_weights = FactorTangent(network, offset)
         factors = join(network.factors())
-        self._kernel = kernel(factors, factors)
+        matrix = kernel(factors, factors)
         self._start = factors.outputs * offset
-        self._rows = len(self._kernel)
+        self._rows = len(matrix)
+        # With few runs, a CPU multiplies narrow blocks of columns about twice as fast as the whole.
+        count = self._rows // _COLUMNS if self._rows > 4 * _COLUMNS and matrix.is_cpu else 0
+        self._blocks = matrix[: count * _COLUMNS].view(count, _COLUMNS, self._rows).mT
+        self._rest = matrix[count * _COLUMNS :].T
         self.size = 2 * self._rows
-        self.lipschitz = float(self._kernel.diagonal().max().sqrt())
+        self.lipschitz = float(matrix.diagonal().max().sqrt())
 
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
         outputs = state[:, self._rows :] + self._start
         residuals = runs.residuals(outputs)
-        torch.cat([residuals, residuals @ self._kernel], dim=1, out=out)
+        blocks = torch.bmm(residuals.expand(len(self._blocks), -1, -1), self._blocks)
+        torch.cat([residuals, *blocks.unbind(), residuals @ self._rest], dim=1, out=out)
         return outputs
 
-    def dual(self, states: Tensor) -> Tensor:
-        return torch.nn.functional.pad(states[..., self._rows :], (0, self._rows))
+    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        return left[..., : self._rows], right[..., self._rows :]
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         evaluate = self._in_weights.evaluator(inputs)

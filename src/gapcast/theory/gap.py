@@ -34,6 +34,8 @@ class GapFormulas:
     step_size: float
     lipschitz: float
     """G0, as measured on the training rows."""
+    independent: bool
+    """False where rows come in groups or copies."""
     random_start: bool
     """Whether training began at the output of independent Gaussian weights, as the theorem assumes."""
     largest_norm: float
@@ -72,6 +74,8 @@ class GapFormulas:
             notes.append(
                 "The theorem is for two classes; this adds up the gaps of the one-against-rest runs."
             )
+        if not self.independent:
+            notes.append("Rows are related or copied, and the theorem counts each as independent.")
         if not self.random_start:
             notes.append("The run starts from an output of zero, and the theorem from a random one.")
         if self.largest_norm > 1 + 1e-5:

@@ -1,0 +1,20 @@
+"""Run the benchmarks that are named on the command line, or all. Keep the machine otherwise idle."""
+
+import importlib
+import platform
+import sys
+from importlib.metadata import version
+
+PARTS = ["speed", "alternatives", "agreement", "defaults", "forecasts", "suspects"]
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or PARTS
+    if not set(chosen) <= set(PARTS):
+        sys.exit(f"The benchmarks are: {', '.join(PARTS)}.")
+    print(
+        platform.platform(),
+        *(f"{name} {version(name)}" for name in ("torch", "jax", "scikit-learn")),
+        sep=", ",
+    )
+    for part in chosen:
+        importlib.import_module(part).run()
