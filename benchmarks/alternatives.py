@@ -1,11 +1,12 @@
 """Other ways to reach the same ηT in fewer gradients, on pixels in [0, 1] with η = 0.02 and 3,000 steps.
 
-They use gapcast's own gradient, which is faster than the peers', and are given the curvature along the
-path for free. Their errors are read at the exact run's checkpoints, by linear interpolation. Each is
-refined until it keeps the fast solver's promise.
+They use gapcast's own gradient, which is faster than the peers', and get the curvature along the path for
+free. Their errors are read at the checkpoints by linear interpolation. The reference is the fast solver at
+a tenth of its tolerance, which `agreement` ties to the exact one; exact steps would take a quarter hour.
 """
 
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import torch
 from measure import show, timed
 from problems import TOLERANCES, build, images, solve, worst_errors
 
-from gapcast.descent import Checkpoint
+from gapcast.descent import Checkpoint, strides
 from gapcast.descent.curvature import CurvatureProbe
 from gapcast.descent.path import Objective, Path
 from gapcast.models.base import norm
@@ -28,7 +29,7 @@ def curvatures(objective, exact):
     for point in exact:
         path.state = point.state
         objective.gradient(path.state, path.gradient)
-        for _ in range(3):
+        for _ in range(2):
             probe.measure(path)
         values.append(probe.value / STEP_SIZE)
     return values
@@ -46,8 +47,8 @@ def rk4(slope, state, first, h):
     return state - gradient, loss
 
 
-def integrate(model, runs, method, length, steps):
-    """Follow the flow with `length(step)` units of ηt a time, and interpolate checkpoints at `steps`."""
+def integrate(model, runs, plan, steps):
+    """Follow the flow with the method and the length in ηt that `plan(step)` gives."""
     objective = Objective(model, runs)
 
     def slope(state):
@@ -57,7 +58,8 @@ def integrate(model, runs, method, length, steps):
     state = torch.zeros(1, model.size)
     step, summed, first, points, wanted = 0.0, torch.zeros(1).double(), slope(state), [], list(steps)
     while wanted:
-        span = min(length(step) / STEP_SIZE, STEPS - step + 1e-9)
+        method, length = plan(step)
+        span = min(length / STEP_SIZE, STEPS - step + 1e-9)
         new_state, added = method(slope, state, first, span * STEP_SIZE)
         last = slope(new_state)
         while wanted and wanted[0] <= step + span:
@@ -73,40 +75,49 @@ def integrate(model, runs, method, length, steps):
     return points
 
 
+def plain(sharpness):
+    return lambda step: (euler, EULER_LIMIT / max(sharpness(np.arange(STEPS))))
+
+
+def flow(sharpness):
+    return lambda step: (rk4, RK4_LIMIT / sharpness(step))
+
+
+def careful(plan, share):
+    """The cheapest way found to make a method accurate early: true steps first, then a share of the time gone."""
+
+    def careful_plan(step):
+        method, length = plan(step)
+        return (euler, STEP_SIZE) if step < 15.5 else (method, min(length, share * step * STEP_SIZE))
+
+    return careful_plan
+
+
 @torch.inference_mode()
-def run(rows=2000):
-    X, signs = images("fashion-mnist", (0, 1))[0]
-    model, runs = build(X[:rows], signs[:rows])
-    exact_time, exact = timed(lambda: solve(model, runs, STEP_SIZE, STEPS, "exact"))
-    steps = [point.step for point in exact]
-    sharpness = curvatures(Objective(model, runs), exact)
+def run():
+    model, runs = build(*images("fashion-mnist", (0, 1))[0])
+    with patch.multiple(
+        strides, _TOLERANCE=strides._TOLERANCE / 10, _LOSS_TOLERANCE=strides._LOSS_TOLERANCE / 10
+    ):
+        reference = solve(model, runs, STEP_SIZE, STEPS, "fast")
+    steps = [point.step for point in reference]
+    probed = [reference[0], *reference[13::4], reference[-1]]
+    sharpness = partial(
+        np.interp, xp=[point.step for point in probed], fp=curvatures(Objective(model, runs), probed)
+    )
+    plans = {
+        "descent, largest stable step": plain(sharpness),
+        "descent, careful": careful(plain(sharpness), 0.05),
+        "RK4, curvature-limited": flow(sharpness),
+        "RK4, careful": careful(flow(sharpness), 0.4),
+    }
+    contenders = {"gapcast": partial(solve, model, runs, STEP_SIZE, STEPS, "fast")}
+    contenders |= {name: partial(integrate, model, runs, plan, steps) for name, plan in plans.items()}
     results = {}
-
-    def report(name, work):
+    for name, work in contenders.items():
         seconds, points = timed(work)
-        errors = worst_errors(model, points, exact)
-        final = worst_errors(model, points[-2:], exact[-2:])
+        errors = worst_errors(model, points, reference)
         results[name] = {"seconds": seconds, "gradients": points[-1].gradients, **errors}
-        results[name] |= {f"final {key}": final[key] for key in ("loss", "summed loss", "weights")}
-        return all(errors[key] <= TOLERANCES[key] for key in TOLERANCES)
-
-    def descent(factor):
-        return integrate(model, runs, euler, lambda step: EULER_LIMIT / max(sharpness) / factor, steps)
-
-    def flow(factor):
-        def length(step):
-            # Refining only the early, quickly changing part is RK4's cheapest way to be accurate.
-            early = (step + 1) * STEP_SIZE * 8 / factor if factor > 1 else np.inf
-            return min(RK4_LIMIT / np.interp(step, steps, sharpness), early)
-
-        return integrate(model, runs, rk4, length, steps)
-
-    report("gapcast", lambda: solve(model, runs, STEP_SIZE, STEPS, "fast"))
-    for name, method, factors in [("descent", descent, (1, 2, 4)), ("RK4", flow, (1, 8, 16, 32))]:
-        for factor in factors:
-            if report(
-                f"{name}, refined {factor}x" if factor > 1 else f"{name}, largest stable step",
-                partial(method, factor),
-            ):
-                break
-    show(f"Alternatives at n={rows:,}; exact took {exact_time:.0f} s", pd.DataFrame(results).T)
+        results[name]["last weights"] = worst_errors(model, points[-2:], reference[-2:])["weights"]
+        results[name]["accurate"] = float(all(errors[key] <= TOLERANCES[key] for key in TOLERANCES))
+    show("The worst errors over all checkpoints", pd.DataFrame(results).T)

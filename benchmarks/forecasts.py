@@ -89,6 +89,7 @@ def one_run(number):
         - truth,
         "loss covered": forecast.loss_interval[0] <= truth <= forecast.loss_interval[1],
         "error covered": forecast.error_interval[0] <= error <= forecast.error_interval[1],
+        "width of interval": np.ptp(forecast.loss_interval),
         "method": forecast.method,
         "forecast error": forecast.error,
         "error high": forecast.error_interval[1],
@@ -104,7 +105,7 @@ def summarise(runs):
             "MAE": errors["forecast"],
             "/ 10-fold": errors["forecast"] / errors["10-fold"],
             "/ holdout": errors["forecast"] / errors["holdout"],
-            **runs[["loss covered", "error covered"]].mean(),
+            **runs[["loss covered", "error covered", "width of interval"]].mean(),
         }
     )
 

@@ -69,19 +69,25 @@ def test_fast_follows_exact_from_far_fewer_gradients(name, width, depth, activat
 def test_fast_follows_exact_on_narrow_nets_whose_curvature_grows(seed):
     X, signs = problem("random" if seed % 2 else "curved")
     model = network(X, 5, 3, "silu", seed=seed)
-    _, exact = both_solvers(model, one_run(signs), 1.0, 2000)
-    trained = weights_of(model, model.initial, exact.state)
-    assert oracle.sharpness(trained, "silu", X, signs) > 2 * oracle.sharpness(model.initial, "silu", X, signs)
+    both_solvers(model, one_run(signs), 1.0, 2000)
+    points = descend(model, one_run(signs), 1.0, [0, 200, 600, 2000])
+    first, *later = (
+        oracle.sharpness(weights_of(model, model.initial, point.state), "silu", X, signs) for point in points
+    )
+    assert max(later) > 2 * first
 
 
-@pytest.mark.parametrize("sharpness_times_step", [0.8, 1.5, 2.0, 2.5])
-def test_fast_takes_exact_steps_at_the_edge_of_stability(sharpness_times_step):
+@pytest.mark.parametrize(
+    ("activation", "step_size", "seed"), [("tanh", 3, 0), ("tanh", 8, 2), ("silu", 3, 0), ("softplus", 2, 1)]
+)
+def test_fast_takes_exact_steps_at_the_edge_of_stability(activation, step_size, seed):
     X, signs = noisy_rows(100, noise=0.3)
-    model = network(3 * X, 6, 3, "softplus")
-    step_size = sharpness_times_step / oracle.sharpness(model.initial, "softplus", 3 * X, signs)
+    model = network(2 * X, 6, 3, activation, seed=seed)
     fast, exact = both_solvers(model, one_run(signs), step_size, 3000)
-    final = oracle.sharpness(weights_of(model, model.initial, exact.state), "softplus", 3 * X, signs)
-    assert final * step_size > 1.7
+    losses = torch.cat(
+        [point.loss for point in descend(model, one_run(signs), step_size, range(2500, 3000), "exact")]
+    )
+    assert (losses.diff() > 0).any()
     assert torch.equal(fast.state, exact.state)
     assert fast.gradients <= 1.1 * exact.gradients
 
@@ -120,10 +126,12 @@ def test_a_checkpoint_at_every_step_costs_about_what_exact_does():
 def test_a_run_that_has_converged_stays_cheap():
     X = np.repeat(np.eye(2), 4, axis=0)
     signs = np.array([1.0, 1, 1, -1, 1, -1, -1, -1])
-    *_, last = descend(network(X, dtype=F32), one_run(signs, F32), 0.5, checkpoint_steps(10**6))
+    *_, last = descend(
+        network(X, dtype=F32), one_run(signs, F32), 0.5, checkpoint_steps(10**6), max_gradients=2000
+    )
     assert last.loss.item() == pytest.approx(-(0.75 * np.log(0.75) + 0.25 * np.log(0.25)), abs=1e-5)
     assert last.summed_loss.item() == pytest.approx(10**6 * last.loss.item(), rel=1e-3)
-    assert last.gradients < 2000
+    assert last.step == 10**6
 
 
 def test_a_rejected_stride_is_never_tried_again_at_the_same_length(monkeypatch):

@@ -59,13 +59,38 @@ def test_history_and_weights_equal_a_plain_training_loop(forecast):
     assert clf.history_.notna().all(axis=None)
 
 
-def test_tangent_predictions_are_those_of_its_weights():
+@pytest.mark.parametrize("initial_output", ["zero", "random"])
+def test_tangent_predictions_are_those_of_its_weights(initial_output):
     (X, signs), (test_X, _) = noisy_rows(40), noisy_rows(10, seed=1)
-    clf = TangentClassifier(**PLAIN, step_size=0.5, steps=60).fit(X, signs)
-    change = oracle.train_linear(oracle.jacobian(clf.initial_weights_, "softplus", X), signs, 0.5, 60)
+    clf = TangentClassifier(**PLAIN, step_size=0.5, steps=60, initial_output=initial_output).fit(X, signs)
+    start, test_start = (
+        (initial_output == "random") * oracle.forward(clf.initial_weights_, "softplus", rows)
+        for rows in (X, test_X)
+    )
+    change = oracle.train_linear(
+        oracle.jacobian(clf.initial_weights_, "softplus", X), signs, 0.5, 60, start=start
+    )
     assert_allclose(oracle.flat(clf.weights_) - oracle.flat(clf.initial_weights_), change, atol=1e-9)
-    expected = oracle.jacobian(clf.initial_weights_, "softplus", test_X) @ change
+    expected = test_start + oracle.jacobian(clf.initial_weights_, "softplus", test_X) @ change
     assert_allclose(clf.decision_function(test_X), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_the_default_network_starts_at_zero_and_every_layer_learns(depth):
+    X, y = blobs(40, 2)
+    clf = NetworkClassifier(width=20, depth=depth, steps=1, forecast=None).fit(X, y)
+    start = oracle.forward(clf.initial_weights_, clf.architecture_.activation, clf.scaler_.transform(X))
+    assert_allclose(start, 0, atol=1e-12)
+    assert all(
+        abs(new - old).max() > 1e-4 for new, old in zip(clf.weights_, clf.initial_weights_, strict=True)
+    )
+
+
+def test_the_papers_scalings_start_from_independent_normal_weights():
+    clf = NetworkClassifier(width=100, depth=2, scaling="unit", steps=0, forecast=None).fit(*blobs(10, 2))
+    weights = oracle.flat(clf.initial_weights_)
+    assert (weights.mean().item(), weights.std().item()) == pytest.approx((0, 1), abs=0.03)
+    assert len(weights.abs().unique()) > 0.99 * len(weights)
 
 
 def test_auto_step_size_follows_the_descent_lemma_and_admits_eq8():

@@ -53,9 +53,7 @@ class Table:
     def read_companion(self, path: Path) -> "Table":
         """Another file of the same columns, matched by name where there are names."""
         table = read_table(path, self.target, self.has_header)
-        widths = [
-            int(np.flatnonzero(each.cells.notna().any())[-1]) + 1 for each in (self, table) if len(each.cells)
-        ]
+        widths = [each.cells.shape[1] for each in (self, table)]
         if not self.has_header and len(set(widths)) > 1:
             raise InputError(f"{path} has {widths[1]} columns and {self.path} has {widths[0]}.")
         return table
@@ -77,7 +75,8 @@ class Table:
             raise InputError(f"{self.path}: the target column {self.target!r} holds no labels.")
         if unlabelled := len(self.cells) - len(labels):
             notes.append(f"Left out {unlabelled:,} of the rows of {self.path.name}: they have no label.")
-        features = self._numbers(self.cells.loc[labels.index, list(columns)])
+        # Unlabelled rows are checked too: one that lacks a cell has its label in the wrong column.
+        features = self._numbers(self.cells[list(columns)])[self.cells.index.isin(labels.index)]
         return Dataset(
             features,
             labels.to_numpy(),
@@ -115,7 +114,12 @@ def read_table(path: Path, target: str | None = None, header: bool | None = None
             for column in range(width)
             if any("".join(row[column : column + 1]).strip() for row in head)
         ]
-        first = (first + [""] * width)[: used[-1] + 1]
+        if used[-1] >= len(first):
+            long = next(index for index, row in enumerate(head) if "".join(row[len(first) :]).strip())
+            raise InputError(
+                f"{path}: line {skipped + long + 1} has {len(head[long])} cells, and line {skipped + 1} has {len(first)}."
+            )
+        first = first[: used[-1] + 1]
         label = len(first) - 1 if target is None else _find_column(first, target, named=header is not False)
         # The first row is read apart, so that a header does not turn the columns into text.
         has_header = _is_header(first, label, target) if header is None else header
@@ -138,10 +142,12 @@ def read_table(path: Path, target: str | None = None, header: bool | None = None
         raise InputError(f"{path} is not a well-formed CSV file: {str(error).strip()}") from error
     cells.index += skipped + has_header + 1
     cells = cells.dropna(how="all")
+    if (overflow := cells.iloc[:, len(first) :].notna().any(axis=1)).any():
+        raise InputError(f"{path}: line {overflow.idxmax()} has more cells than line {skipped + 1}.")
+    cells = cells.iloc[:, : len(first)]
     if header is None and not has_header:
         _refuse_lone_first_label(path, cells[label])
     names = [cell if has_header and cell else str(column + 1) for column, cell in enumerate(first)]
-    names += [str(column + 1) for column in range(len(first), width)]
     if repeated := pd.Index(names)[pd.Index(names).duplicated()].tolist():
         raise InputError(f"{path} has more than one column named {repeated[0]!r}.")
     cells.columns = pd.Index(names)
