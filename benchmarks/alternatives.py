@@ -84,7 +84,7 @@ def flow(sharpness):
 
 
 def careful(plan, share):
-    """The cheapest way found to make a method accurate early: true steps first, then a share of the time gone."""
+    """Make a method accurate early: 16 true steps, then at most a share of the time gone."""
 
     def careful_plan(step):
         method, length = plan(step)

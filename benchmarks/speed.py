@@ -13,7 +13,8 @@ from measure import show, timed
 from peers import PEERS
 from problems import build, images, unit
 
-from gapcast.descent.path import Objective, Path as DescentPath
+from gapcast.descent.path import Objective
+from gapcast.descent.path import Path as DescentPath
 
 GAPCAST = str(Path(sys.executable).with_name("gapcast"))
 COMMAND = "fit fashion-mnist --classes 0,1 --rows 12000 --width 500 --depth 2 --activation softplus --json"
@@ -69,7 +70,7 @@ def run():
     show("Seconds for one exact step", steps)
     best = min(steps["n=12,000, d=784"][name] for name in PEERS)
     rows = {}
-    for (name, forecast), (seconds, peak, result) in commands.items():
+    for (name, _), (seconds, peak, result) in commands.items():
         method = result["forecast"]["method"] if result["forecast"] else "no"
         rows[f"{name}, {method} forecast"] = {
             "seconds": seconds,

@@ -1,4 +1,4 @@
-"""Finding 10% of flipped labels: AUROC of the ranked list, against cleanlab on the MLP's 5-fold probabilities."""
+"""Finding 10% of flipped labels: AUROC against cleanlab on the MLP's 5-fold probabilities."""
 
 import warnings
 

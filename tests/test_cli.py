@@ -75,6 +75,13 @@ def test_demo_prints_the_forecast_first_and_labels_every_number():
     assert all(kind in text for kind in ("estimate", "measured", "heuristic"))
 
 
+def test_the_summary_survives_an_ascii_terminal(table):
+    result = CliRunner(charset="ascii").invoke(
+        app, ["fit", "train.csv", "--steps", "3"], catch_exceptions=False
+    )
+    assert "Eq. 5" in result.stdout
+
+
 def test_a_bound_that_does_not_apply_has_a_reason_and_no_value(table):
     result = fit_json("train.csv", "--step-size", 2, "--steps", 5, "--forecast", "none")
     eq8 = result["bounds"][1]

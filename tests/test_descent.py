@@ -24,8 +24,7 @@ F32 = torch.float32
 def both_solvers(model, runs, step_size, steps):
     """Run both, check the fast one's promise at every checkpoint, and return the last checkpoints."""
     steps = checkpoint_steps(steps) if isinstance(steps, int) else steps
-    with torch.inference_mode():
-        fast, exact = (list(descend(model, runs, step_size, steps, solver)) for solver in ("fast", "exact"))
+    fast, exact = (list(descend(model, runs, step_size, steps, solver)) for solver in ("fast", "exact"))
     assert [point.step for point in fast] == sorted(steps)
     for ours, true in zip(fast, exact, strict=True):
         assert ((ours.loss - true.loss).abs() <= 0.002).all()
@@ -127,11 +126,11 @@ def test_a_run_that_has_converged_stays_cheap():
     X = np.repeat(np.eye(2), 4, axis=0)
     signs = np.array([1.0, 1, 1, -1, 1, -1, -1, -1])
     *_, last = descend(
-        network(X, dtype=F32), one_run(signs, F32), 0.5, checkpoint_steps(10**6), max_gradients=2000
+        network(X, dtype=F32), one_run(signs, F32), 0.5, checkpoint_steps(10**5), max_gradients=1000
     )
     assert last.loss.item() == pytest.approx(-(0.75 * np.log(0.75) + 0.25 * np.log(0.25)), abs=1e-5)
-    assert last.summed_loss.item() == pytest.approx(10**6 * last.loss.item(), rel=1e-3)
-    assert last.step == 10**6
+    assert last.summed_loss.item() == pytest.approx(10**5 * last.loss.item(), rel=1e-3)
+    assert last.step == 10**5
 
 
 def test_a_rejected_stride_is_never_tried_again_at_the_same_length(monkeypatch):

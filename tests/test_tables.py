@@ -51,7 +51,7 @@ def test_ordinary_spellings_read_alike(read, text):
     ("text", "message"),
     [
         ("", "is empty"),
-        ("a,b,label\n", "no column|no labels"),
+        ("a,b,label\n", "no rows"),
         ("a\n1\n2\n", "two or more columns"),
         (CLEAN.replace("-4", ""), "line 3: column 'b' is empty"),
         (CLEAN.replace("-4", "inf"), "line 3: column 'b' holds 'inf'"),
@@ -72,6 +72,11 @@ def test_bad_files_name_the_cause(read, text, message):
 def test_the_target_is_a_name_or_a_position(read, target):
     table = read("kind,x\n+1,0.1\n1.0,0.2\n-1,0.3\n", target)
     assert (table.labels.tolist(), table.columns) == ([1, 1, -1], ("x",))
+
+
+def test_labels_that_look_alike_are_one_class(read):
+    table = read("x,y\n1,red fox\n2,red fox\n3,red\xa0 fox\n4,caf\xe9\n5,caf\xe9\n6,cafe\u0301\n")
+    assert table.classes == ["caf\xe9", "red fox"]
 
 
 def test_a_row_number_is_left_out_unless_kept(read):

@@ -1,5 +1,7 @@
 """A fit's results for a person at a terminal."""
 
+import io
+import sys
 from typing import Any
 
 from rich import box
@@ -24,6 +26,9 @@ _CURVE_ROWS = 8
 
 
 def print_summary(results: Results) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks a letter must not cost the user a finished run's summary.
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(_scores(results))
     console.print(_facts(results))

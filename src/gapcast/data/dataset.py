@@ -1,5 +1,6 @@
 """Labelled rows as the command line handles them, and the choice of classes and rows."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gapcast.arrays import Indices
 from gapcast.errors import InputError
 
 
 def label_key(label: object) -> str:
     """What makes two labels one class: "Yes" and " yes" agree, and so do "+1", "1" and "1.0"."""
-    text = str(label).strip().casefold()
+    text = " ".join(unicodedata.normalize("NFC", str(label)).casefold().split())
     try:
         return str(int(text))
     except ValueError:
@@ -34,10 +36,10 @@ class Dataset:
     notes: tuple[str, ...] = ()
     """What the reader decided, for the summary."""
     groups: NDArray[Any] | None = None
-    lines: NDArray[np.intp] | None = None
+    lines: Indices | None = None
     """Where each row stands in its source, from 1: a file's line, or an image's number."""
 
-    def row_names(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    def row_names(self, rows: Indices) -> Indices:
         return rows + 1 if self.lines is None else self.lines[rows]
 
     @property
@@ -82,7 +84,7 @@ class Dataset:
         position = (by_class.cumcount() / by_class.transform("size")).to_numpy()
         return self._take(np.sort(order[np.argsort(position, kind="stable")[:rows]]))
 
-    def _take(self, rows: NDArray[np.intp]) -> "Dataset":
+    def _take(self, rows: Indices) -> "Dataset":
         groups = None if self.groups is None else self.groups[rows]
         lines = self.row_names(rows)
         return replace(

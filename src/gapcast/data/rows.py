@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from gapcast.arrays import Floats, Indices
 
 # A repeated row is a copy if chance would give fewer such rows than this.
 _CHANCE = 0.2

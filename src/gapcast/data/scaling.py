@@ -4,11 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gapcast.arrays import Floats
 from gapcast.settings import Scaling
-
-Floats = NDArray[np.float64]
 
 # Stands in for the first layer's biases, beside rows of typical norm 1.
 _CONSTANT = 0.5

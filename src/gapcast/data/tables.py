@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from gapcast.arrays import Floats
 from gapcast.data.dataset import Dataset, label_key, listing
 from gapcast.errors import InputError
 
@@ -86,7 +86,7 @@ class Table:
             lines=labels.index.to_numpy(),
         )
 
-    def _numbers(self, cells: pd.DataFrame) -> NDArray[np.float64]:
+    def _numbers(self, cells: pd.DataFrame) -> Floats:
         text = cells.select_dtypes(exclude=["number", "bool"])
         parsed = cells.assign(**{name: pd.to_numeric(text[name], errors="coerce") for name in text.columns})
         numbers = parsed.to_numpy(np.float64)
@@ -117,7 +117,8 @@ def read_table(path: Path, target: str | None = None, header: bool | None = None
         if used[-1] >= len(first):
             long = next(index for index, row in enumerate(head) if "".join(row[len(first) :]).strip())
             raise InputError(
-                f"{path}: line {skipped + long + 1} has {len(head[long])} cells, and line {skipped + 1} has {len(first)}."
+                f"{path}: line {skipped + long + 1} has {len(head[long])} cells, "
+                f"and line {skipped + 1} has {len(first)}."
             )
         first = first[: used[-1] + 1]
         label = len(first) - 1 if target is None else _find_column(first, target, named=header is not False)
@@ -142,6 +143,8 @@ def read_table(path: Path, target: str | None = None, header: bool | None = None
         raise InputError(f"{path} is not a well-formed CSV file: {str(error).strip()}") from error
     cells.index += skipped + has_header + 1
     cells = cells.dropna(how="all")
+    if cells.empty:
+        raise InputError(f"{path} has a header and no rows.")
     if (overflow := cells.iloc[:, len(first) :].notna().any(axis=1)).any():
         raise InputError(f"{path}: line {overflow.idxmax()} has more cells than line {skipped + 1}.")
     cells = cells.iloc[:, : len(first)]

@@ -73,7 +73,7 @@ class FastSolver:
         if self._probe.at_edge or too_dear or self._strider.is_stuck(path):
             self._replay(origin, spent)
         elif self._strider.drift > 1:
-            if covered > 10 * spent and self._strictness < _TIGHTEST:
+            if covered > 5 * spent and self._strictness < _TIGHTEST:
                 self._strictness *= _TIGHTENING
                 self.path, self._origin = origin, None
             else:

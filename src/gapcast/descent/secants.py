@@ -2,12 +2,10 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from gapcast.arrays import Floats
 from gapcast.models.base import Model
-
-Floats = NDArray[np.float64]
 
 MEMORY = 8
 # Pairs from earlier strides describe an older Hessian, so they are damped more and yield to new ones.

@@ -16,8 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gapcast.arrays import Floats
 from gapcast.descent.path import Path
-from gapcast.descent.secants import Floats, Secants, inner_products
+from gapcast.descent.secants import Secants, inner_products
 from gapcast.models.base import norm
 
 ORDER = 4

@@ -16,19 +16,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from gapcast import settings
+from gapcast.arrays import Floats, Indices
 from gapcast.data.rows import TrainingRows
 from gapcast.data.scaling import Scaler
 from gapcast.descent import checkpoint_steps, descend, safe_step_size
 from gapcast.errors import InputError
 from gapcast.estimators.checks import check_memory, check_settings, find_device
 from gapcast.estimators.inputs import Labels, read_eval_set, read_groups
+from gapcast.estimators.row_results import rank_suspects, stability
 from gapcast.estimators.training import TestSet, Training
 from gapcast.forecast.estimate import Forecast, Method
 from gapcast.forecast.folds import assign_folds
 from gapcast.forecast.function_space import FeaturesMovedError
 from gapcast.forecast.stages import Descend, Stage, plain_stages, refit_stages
 from gapcast.forecast.stopping import SEARCH_GRADIENTS, SEARCH_STEPS
-from gapcast.forecast.task import Floats, Indices, Task, leaves_one_out, log_probabilities
+from gapcast.forecast.task import Task, leaves_one_out, log_probabilities
 from gapcast.models.base import Model
 from gapcast.models.network import Network, count_parameters, draw_weights
 from gapcast.theory.gap import GapFormulas
@@ -154,12 +156,14 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
             initial + (change[0] if task.heads == 1 else change)
             for initial, change in zip(self.initial_weights_, changes, strict=True)
         ]
-        if folds is not None:
+        if folds is not None and training.chosen.left_out is not None:
             self.forecast_, columns = training.forecast(
                 rows.groups, method, int(folds.max()) + 1, bootstrap_rng
             )
             self.history_ = pd.concat([self.history_, columns], axis=1)
-            self._describe_rows(X, labels, rows.position, training.chosen, model, folds)
+            logs = self._left_out_logs(X, training.chosen.left_out, rows.position)
+            self.oof_proba_, self.suspects_ = np.exp(logs), rank_suspects(logs, labels)
+            self.stability_ = stability(training.chosen, model, folds, rows.position)
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -266,31 +270,12 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         method: Method = "leave-one-out" if leaves_one_out(folds) else "refit"
         return follow(refit_stages(run, model, task, network.inputs, folds)), method
 
-    def _describe_rows(
-        self, X: Floats, labels: Labels, position: Indices, stage: Stage, model: Model, folds: Indices
-    ) -> None:
-        """Per-row results, in the order of the input."""
-        assert stage.left_out is not None
-        logs = log_probabilities(stage.left_out)[position]
-        unused = position < 0
-        if unused.any():
+    def _left_out_logs(self, X: Floats, left_out: Tensor, position: Indices) -> Floats:
+        logs = log_probabilities(left_out)[position]
+        # Rows of weight zero are left out of the main run itself.
+        if (unused := position < 0).any():
             logs[unused] = log_probabilities(self._outputs(X[unused]))
-        self.oof_proba_ = np.exp(logs)
-        distances = stage.fold_distances(model) if leaves_one_out(folds) else None
-        if distances is not None:
-            self.stability_ = np.where(
-                unused, 0.0, distances.cpu().numpy().astype(np.float64)[folds[position]]
-            )
-        own = logs[np.arange(len(logs)), labels.codes]
-        ranked = own.argsort(kind="stable")
-        self.suspects_ = pd.DataFrame(
-            {
-                "row": ranked,
-                "label": labels.classes[labels.codes[ranked]],
-                "label_probability": np.exp(own[ranked]),
-                "predicted": labels.classes[logs.argmax(1)[ranked]],
-            }
-        )
+        return logs
 
     def _predict_outputs(self, X: Any) -> Tensor:
         check_is_fitted(self)

@@ -10,9 +10,10 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from gapcast.arrays import Floats, Indices
 from gapcast.data.dataset import listing
 from gapcast.errors import InputError
-from gapcast.forecast.task import Floats, Indices, Task
+from gapcast.forecast.task import Task
 from gapcast.settings import MAX_CLASSES
 
 

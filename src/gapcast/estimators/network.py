@@ -6,11 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from gapcast import settings
+from gapcast.arrays import Floats, Indices
 from gapcast.errors import InputError
 from gapcast.estimators.base import DescentClassifier
 from gapcast.forecast.function_space import function_space_stages, shortcut_pays
 from gapcast.forecast.stages import Descend, Stage
-from gapcast.forecast.task import Floats, Indices, Task
+from gapcast.forecast.task import Task
 from gapcast.models.base import Model
 from gapcast.models.first_layer import gram_is_cheaper
 from gapcast.models.network import Network, mirror

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from gapcast.arrays import Floats, Indices
 from gapcast.forecast.estimate import Forecast, LeftOutScores, Method
 from gapcast.forecast.stages import Stage
 from gapcast.forecast.stopping import optimism, reason_to_stop
-from gapcast.forecast.task import Floats, Indices, Task
+from gapcast.forecast.task import Task
 from gapcast.theory.gap import GapFormulas
 
 

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy import sparse, special
 
-from gapcast.forecast.task import Floats, Indices, Task
+from gapcast.arrays import Floats, Indices
+from gapcast.forecast.task import Task
 
 Method = Literal["refit", "leave-one-out", "function-space"]
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gapcast.arrays import Indices
 from gapcast.errors import InputError
-from gapcast.forecast.task import Indices, Task
+from gapcast.forecast.task import Task
 
 
 def assign_folds(task: Task, groups: Indices, count: int) -> Indices:

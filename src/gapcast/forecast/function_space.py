@@ -10,8 +10,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from gapcast.arrays import Indices
 from gapcast.forecast.stages import Descend, Stage, refit_stages
-from gapcast.forecast.task import Indices, Task
+from gapcast.forecast.task import Task
 from gapcast.models.factors import join, kernel
 from gapcast.models.network import Network
 from gapcast.models.tangent import KernelTangent, kernel_fits

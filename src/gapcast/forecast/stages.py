@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from gapcast.arrays import Indices
 from gapcast.descent import Checkpoint
-from gapcast.forecast.task import Indices, Task
+from gapcast.forecast.task import Task
 from gapcast.models.base import Model, norm
 from gapcast.models.runs import Runs
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from gapcast.forecast.task import Floats
+from gapcast.arrays import Floats
 
 SEARCH_STEPS = 10**7
 SEARCH_GRADIENTS = {"fast": 3_000, "exact": 100_000}

@@ -4,13 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from gapcast.arrays import Floats, Indices
 from gapcast.models.runs import Runs
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 
 
 def log_probabilities(outputs: Tensor) -> Floats:

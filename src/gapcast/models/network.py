@@ -8,9 +8,9 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from gapcast.arrays import Floats
 from gapcast.models.activations import ACTIVATIONS
 from gapcast.models.factors import Factors
 from gapcast.models.first_layer import DirectLayer, GramLayer, Preactivations, gram_is_cheaper
@@ -18,15 +18,13 @@ from gapcast.models.passes import Chunk, Passes
 from gapcast.models.runs import Runs
 
 
-def draw_weights(
-    features: int, width: int, depth: int, rng: np.random.Generator
-) -> list[NDArray[np.float64]]:
+def draw_weights(features: int, width: int, depth: int, rng: np.random.Generator) -> list[Floats]:
     """[W_1, ..., W_L, v] from N(0, 1). Both precisions hold the values exactly, so they start alike."""
     shapes = [(width, features), *[(width, width)] * (depth - 1), (width,)]
     return [rng.standard_normal(shape, dtype=np.float32).astype(np.float64) for shape in shapes]
 
 
-def mirror(weights: list[NDArray[np.float64]]) -> None:
+def mirror(weights: list[Floats]) -> None:
     """Make the second half of each layer's units repeat the first, and cancel it in the output.
 
     Every weight is still N(0, 1), but the network starts as the zero function. Otherwise it starts as a

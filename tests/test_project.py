@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [{"cli"}, {"report"}, {"estimators"}, {"forecast", "theory"}, {"descent"}, {"models", "data"}]
+
+
+def test_imports_point_down():
+    above = set()
+    for layer in LAYERS:
+        for package in layer:
+            source = "".join(
+                path.read_text("utf-8") for path in (ROOT / "src/gapcast" / package).glob("*.py")
+            )
+            assert not set(re.findall(r"from gapcast\.(\w+)", source)) & above, package
+        above |= layer
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_the_python_examples_run(page):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), flags=re.DOTALL)
+    names = {}
+    exec(example, names)
+    assert names["clf"].forecast_.error < names["clf"].forecast_.baseline_error
