@@ -27,7 +27,8 @@ SOURCES = [
     "fashion 0/6",
 ]
 NOISES = [0.0, 0.0, 0.1, 0.25, 0.5]
-RUNS = 240
+# The intervals' inflation factor was chosen on runs 0 to 239.
+RUNS = range(1000, 1240)
 
 
 def two_class_source(name):
@@ -114,6 +115,10 @@ def report(runs):
     show("All runs", summarise(runs).to_frame().T)
     for family in ("model", "method", "steps", "noise", "rows", "width", "source"):
         show(f"By {family}", runs.groupby(family).apply(summarise, include_groups=False))
+    show(
+        "Forecast error on random labels",
+        runs[runs["noise"] == 0.5].groupby("steps")["forecast error"].agg(["size", "mean", "sem"]),
+    )
     random = runs[runs["noise"] == 0.5]
     print(
         f"\nRandom labels: mean forecast error {random['forecast error'].mean():.3f} "
@@ -123,4 +128,4 @@ def report(runs):
 
 
 def run():
-    report(pd.DataFrame(Parallel(n_jobs=-1)(delayed(one_run)(number) for number in range(RUNS))))
+    report(pd.DataFrame(Parallel(n_jobs=-1)(delayed(one_run)(number) for number in RUNS)))

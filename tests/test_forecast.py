@@ -13,7 +13,7 @@ from gapcast import NetworkClassifier, TangentClassifier
 from gapcast.data.images import load_images
 from gapcast.forecast.estimate import LeftOutScores
 from gapcast.forecast.folds import assign_folds
-from gapcast.forecast.stopping import optimism
+from gapcast.forecast.stopping import optimism, share_optimism
 from gapcast.forecast.task import Task
 
 both = pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
@@ -217,6 +217,14 @@ def test_intervals_cover_skewed_losses(error_rate):
     true_loss = error_rate * 3.7 + (1 - error_rate) * 0.02
     for (low, high), truth in [(scores.loss_intervals(), true_loss), (scores.error_intervals(), error_rate)]:
         assert np.mean((low <= truth) & (truth <= high)) > 0.93
+
+
+def test_the_chance_majority_is_allowed_for():
+    task, rng = Task(np.arange(100) % 2, 2, np.ones(100)), np.random.default_rng(0)
+    undecided = np.mean([share_optimism(task, np.zeros((100, 2)), rng) for _ in range(30)])
+    # The mean of |share − 1/2| over samples of 100.
+    assert undecided == pytest.approx(0.05 * np.sqrt(2 / np.pi), rel=0.15)
+    assert share_optimism(task, 20 * np.eye(2)[task.labels] - 20, rng) == 0
 
 
 def test_optimism_is_that_of_the_lower_of_two_normals():

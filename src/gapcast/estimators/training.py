@@ -10,8 +10,8 @@ from torch import Tensor
 from gapcast.arrays import Floats, Indices
 from gapcast.forecast.estimate import Forecast, LeftOutScores, Method
 from gapcast.forecast.stages import Stage
-from gapcast.forecast.stopping import optimism, reason_to_stop
-from gapcast.forecast.task import Task
+from gapcast.forecast.stopping import optimism, reason_to_stop, share_optimism
+from gapcast.forecast.task import Task, log_probabilities
 from gapcast.theory.gap import GapFormulas
 
 
@@ -76,7 +76,10 @@ class Training:
     ) -> tuple[Forecast, pd.DataFrame]:
         """The forecast for the chosen stage, and the columns that it adds to the history."""
         scores = LeftOutScores(np.stack(self._left_out), self._task, groups)
-        added = optimism(scores.means[:, 0], scores.deviations, rng) if self._search else np.zeros(2)
+        added = np.zeros(2)
+        if self._search and self.chosen.left_out is not None:
+            added = optimism(scores.means[:, 0], scores.deviations, rng)
+            added[1] += share_optimism(self._task, log_probabilities(self.chosen.left_out), rng)
         columns: dict[str, Floats] = {}
         estimates, intervals = [], []
         for index, (name, ceiling) in enumerate([("loss", np.inf), ("error", 1.0)]):

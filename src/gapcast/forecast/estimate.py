@@ -13,7 +13,7 @@ Method = Literal["refit", "leave-one-out", "function-space"]
 
 # Folds share most of their training rows, so their scores are not independent, and the returned model is
 # not the average one. Plain intervals cover too rarely; see docs/forecast.md.
-_INFLATION = 1.15
+_INFLATION = 1.35
 
 
 @dataclass(frozen=True)

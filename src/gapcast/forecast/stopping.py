@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from gapcast.arrays import Floats
+from gapcast.forecast.task import Task
 
 SEARCH_STEPS = 10**7
 SEARCH_GRADIENTS = {"fast": 3_000, "exact": 100_000}
@@ -46,3 +47,20 @@ def optimism(means: Floats, deviations: Floats, rng: np.random.Generator) -> Flo
     picked = (means + noise[:, :, 0]).argmin(1)
     result: Floats = np.maximum(0, -noise[np.arange(len(noise)), picked].mean(0))
     return result
+
+
+def share_optimism(task: Task, log_probabilities: Floats, rng: np.random.Generator) -> float:
+    """How much the error gains from class shares that every stratified fold has in common with its rows.
+
+    On random labels, the larger class wins by chance in all folds at once. A bootstrap redraws the
+    shares, tilts the predictions to match, and compares their error at the true and the drawn shares.
+    """
+    rows = len(task.labels)
+    shares = np.bincount(task.labels, task.weights, task.classes).clip(min=1e-300) / rows
+    noise = rng.standard_normal((12, task.classes)) / np.sqrt(rows * shares).clip(min=1)
+    by_class, gains = np.ascontiguousarray(log_probabilities.T), []
+    for tilt in (*noise, *-noise):
+        wrong = (by_class + tilt[:, None]).argmax(0) != task.labels
+        errors = np.bincount(task.labels, task.weights * wrong, task.classes) / rows
+        gains.append(errors.sum() - errors @ np.exp(tilt) / (shares @ np.exp(tilt)))
+    return max(0.0, float(np.mean(gains)))
