@@ -1,4 +1,4 @@
-"""Run the benchmarks that are named on the command line, or all. Keep the machine otherwise idle."""
+"""Run the benchmarks named on the command line, or all (about 45 minutes). Keep the machine idle."""
 
 import importlib
 import platform

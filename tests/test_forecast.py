@@ -91,7 +91,7 @@ def test_function_space_folds_match_refits_while_features_stay():
 
 
 def test_moving_features_switch_to_refits(fashion_dir):
-    """Function-space folds forecast about a quarter of the true loss here."""
+    """The kernel learns the left-out labels here, so function-space folds would be far too hopeful."""
     train, test = (part.keep_classes([0, 6]) for part in load_images("fashion-mnist"))
     X, y = train.features[:1000] / 255, train.labels[:1000]
     clf = NetworkClassifier(

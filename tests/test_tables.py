@@ -79,6 +79,11 @@ def test_labels_that_look_alike_are_one_class(read):
     assert table.classes == ["caf\xe9", "red fox"]
 
 
+def test_a_numbered_header_is_read_as_names(read):
+    table = read("0,1,2,3\n.1,.2,.3,1\n.4,.5,.6,0\n", "3")
+    assert (table.target, table.labels.tolist()) == ("3", [1, 0])
+
+
 def test_a_row_number_is_left_out_unless_kept(read):
     text = "id,x,label\n" + "".join(f"{row},{row % 3},{row // 10}\n" for row in range(20))
     assert read(text).columns == ("x",)

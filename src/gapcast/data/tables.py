@@ -107,23 +107,10 @@ def read_table(path: Path, target: str | None = None, header: bool | None = None
     """Read UTF-8 text. `target` is a name or a position from 1, by default the last column."""
     try:
         separator, skipped, head = _read_head(path)
-        first = [cell.strip() for cell in head[0]]
-        width = max(map(len, head))
-        used = [
-            column
-            for column in range(width)
-            if any("".join(row[column : column + 1]).strip() for row in head)
-        ]
-        if used[-1] >= len(first):
-            long = next(index for index, row in enumerate(head) if "".join(row[len(first) :]).strip())
-            raise InputError(
-                f"{path}: line {skipped + long + 1} has {len(head[long])} cells, "
-                f"and line {skipped + 1} has {len(first)}."
-            )
-        first = first[: used[-1] + 1]
-        label = len(first) - 1 if target is None else _find_column(first, target, named=header is not False)
         # The first row is read apart, so that a header does not turn the columns into text.
-        has_header = _is_header(first, label, target) if header is None else header
+        first, width = _first_row(path, skipped, head), max(map(len, head))
+        has_header = _is_header(first, target) if header is None else header
+        label = len(first) - 1 if target is None else _find_column(first, target, named=has_header)
         cells = pd.read_csv(
             path,
             sep=separator,
@@ -173,30 +160,45 @@ def _read_head(path: Path) -> tuple[str, int, list[list[str]]]:
     raise InputError(f"{path} needs two or more columns, separated by commas, semicolons, tabs or bars.")
 
 
-def _find_column(names: Sequence[str], typed: str, named: bool = True) -> int:
-    """A name wins over a position, unless the row is all numbers and so most likely data."""
+def _first_row(path: Path, skipped: int, head: list[list[str]]) -> list[str]:
+    """Its cells, without those that only trailing separators add."""
+    width = len(head[0])
+    for line, row in enumerate(head, skipped + 1):
+        if "".join(row[width:]).strip():
+            raise InputError(f"{path}: line {line} has {len(row)} cells, and line {skipped + 1} has {width}.")
+    used = max(column for row in head for column, cell in enumerate(row) if cell.strip())
+    return [cell.strip() for cell in head[0][: used + 1]]
+
+
+def _is_position(typed: str, columns: int) -> bool:
+    return typed.isdecimal() and 1 <= int(typed) <= columns
+
+
+def _find_column(names: Sequence[str], typed: str, named: bool) -> int:
+    """Where there are names, a name wins over a position."""
     for fold in (str.strip, lambda text: text.strip().casefold()):
         folded = [fold(name) for name in names]
-        if named and fold(typed) in folded and not (typed.isdecimal() and _is_mostly_numbers(names)):
+        if named and fold(typed) in folded:
             return folded.index(fold(typed))
-    if typed.isdecimal() and 1 <= int(typed) <= len(names):
+    if _is_position(typed, len(names)):
         return int(typed) - 1
-    raise InputError(
-        f"There is no column {typed!r}. Give a position from 1 to {len(names)}, or one of: {listing(names)}."
-    )
+    known = f", or one of: {listing(names)}" if named else ""
+    raise InputError(f"There is no column {typed!r}. Give a position from 1 to {len(names)}{known}.")
 
 
-def _is_mostly_numbers(cells: Sequence[str]) -> bool:
-    return bool(pd.to_numeric(pd.Series(cells), errors="coerce").notna().mean() >= 0.5)
-
-
-def _is_header(first: list[str], label: int, target: str | None) -> bool:
-    features = [cell for column, cell in enumerate(first) if column != label and cell]
-    if target is not None and not target.isdecimal():
-        return True
+def _is_header(first: list[str], target: str | None) -> bool:
+    if target is not None and not _is_position(target, len(first)):
+        if not target.isdecimal():
+            return True
+        target = None
     # pandas names unnamed columns 0, 1, 2, ...
-    numbered = len(features) > 2 and features == [str(column) for column in range(len(features))]
-    return numbered or not _is_mostly_numbers([cell for cell in features if cell.casefold() not in _NO_LABEL])
+    if len(first) > 3 and first[:-1] == [str(column) for column in range(len(first) - 1)]:
+        return True
+    label = len(first) if target is None else int(target)
+    features = [
+        cell for column, cell in enumerate(first, 1) if column != label and cell.casefold() not in _NO_LABEL
+    ]
+    return not pd.to_numeric(pd.Series(features), errors="coerce").notna().mean() >= 0.5
 
 
 def _refuse_lone_first_label(path: Path, labels: "pd.Series[str]") -> None:
