@@ -82,13 +82,15 @@ def test_fast_follows_exact_on_narrow_nets_whose_curvature_grows(seed):
 def test_fast_takes_exact_steps_at_the_edge_of_stability(activation, step_size, seed):
     X, signs = noisy_rows(100, noise=0.3)
     model = network(2 * X, 6, 3, activation, seed=seed)
-    fast, exact = both_solvers(model, one_run(signs), step_size, 3000)
-    losses = torch.cat(
-        [point.loss for point in descend(model, one_run(signs), step_size, range(2500, 3000), "exact")]
-    )
-    assert (losses.diff() > 0).any()
-    assert torch.equal(fast.state, exact.state)
+    runs = one_run(signs)
+    fast, exact = both_solvers(model, runs, step_size, 3000)
     assert fast.gradients <= 1.1 * exact.gradients
+    every_step = list(descend(model, runs, step_size, range(3001), "exact"))
+    rises = torch.cat([point.loss for point in every_step]).diff() > 0
+    spikes = (rises.nonzero().flatten() + 1).tolist()[::20]
+    assert spikes
+    for point in descend(model, runs, step_size, {*checkpoint_steps(3000), *spikes}):
+        assert point.step not in spikes or torch.equal(point.state, every_step[point.step].state)
 
 
 def test_fast_strides_again_once_an_early_spike_is_over():

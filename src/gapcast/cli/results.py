@@ -18,7 +18,7 @@ def collect_results(job: Job, model: str, classifier: DescentClassifier) -> dict
     }
     counts = pd.Series(job.train.labels).value_counts()
     bounds = classifier.bounds().to_dict("records")
-    copies = [f"{classifier.copies_:,} rows are copies of others, and are left out together with them."]
+    copies = [f"Copied rows, each kept in the fold of its original: {classifier.copies_:,}."]
     return {
         "data": job.name,
         "target": job.train.target,
