@@ -28,6 +28,16 @@ class TrainingRows:
     groups: Indices
     """Sets of rows that must be left out together, numbered in random order."""
 
+    @property
+    def copies(self) -> int:
+        """How many input rows were merged into others."""
+        return int((self.position >= 0).sum()) - len(self.source)
+
+    @property
+    def independent(self) -> bool:
+        """Whether each input row stands alone, with no copy and no group."""
+        return not self.copies and bool(self.groups.max() + 1 == len(self.groups))
+
     @classmethod
     def arrange(
         cls,

@@ -145,7 +145,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         self.classes_ = labels.classes
         self.step_size_, self.lipschitz_, self.formulas_ = formulas.step_size, formulas.lipschitz, formulas
         self.steps_, self.stop_reason_ = training.chosen.main.step, training.stop_reason
-        self.copies_ = int((rows.position >= 0).sum()) - len(rows.source)
+        self.copies_ = rows.copies
         self.history_ = training.history(formulas)
         self.forecast_: Forecast | None = None
         self.oof_proba_: Floats | None = None
@@ -231,7 +231,7 @@ class DescentClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
             classes=len(labels.classes),
             step_size=safe_step_size(model.lipschitz) if self.step_size == "auto" else float(self.step_size),
             lipschitz=model.lipschitz,
-            independent=bool(rows.groups.max() + 1 == (rows.position >= 0).sum()),
+            independent=rows.independent,
             random_start=self.initial_output_ == "random",
             largest_norm=float(inputs.norm(dim=1).max()),
         )

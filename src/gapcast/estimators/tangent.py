@@ -23,15 +23,17 @@ class TangentClassifier(DescentClassifier):
 
     _default_architecture = settings.TANGENT
 
+    @property
+    def _keeps_offset(self) -> bool:
+        return bool(self.initial_output_ == "random")
+
     def _model(self, network: Network) -> Model:
         parameters = sum(layer.numel() for layer in network.initial)
         model = KernelTangent if kernel_is_cheaper(network.inputs, parameters) else FactorTangent
-        return model(network, offset=self.initial_output_ == "random")
+        return model(network, self._keeps_offset)
 
     def _evaluate(self, network: Network, state: Tensor) -> Tensor:
-        return FactorTangent(network, offset=self.initial_output_ == "random").evaluator(network.inputs)(
-            state
-        )
+        return FactorTangent(network, self._keeps_offset).evaluator(network.inputs)(state)
 
     def _state_size(self, inputs: Tensor, parameters: int) -> int:
         return 2 * len(inputs) if kernel_is_cheaper(inputs, parameters) else parameters

@@ -33,11 +33,6 @@ class Runs:
         terms = logsigmoid(self.labels * outputs).mul_(self.weights)
         return terms.sum(1, dtype=torch.float64).div_(-outputs.shape[1])
 
-    def error(self, outputs: Tensor) -> Tensor:
-        """Each run's weighted share of wrong predictions, (runs,). An output of zero predicts −1."""
-        wrong = (outputs > 0) != (self.labels > 0)
-        return (self.weights * wrong).sum(1, dtype=torch.float64) / self.weights.sum(1, dtype=torch.float64)
-
     def residuals(self, outputs: Tensor, rows: slice = slice(None)) -> Tensor:
         """The derivative of each run's loss in the outputs of `rows`, (runs, rows)."""
         # Without the floor, well-fitted rows fill the backward pass with slow subnormal numbers.
