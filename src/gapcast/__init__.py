@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from gapcast.estimators.tangent import TangentClassifier
     from gapcast.forecast.estimate import Forecast
     from gapcast.monitor.watch import Monitor
+    from gapcast.studies.sweep import sweep
     from gapcast.theory.any_module import gradient_norms, ntk, ntk_margin, sharpness
     from gapcast.xor import train_xor
+
+__version__ = "0.1.0"
 
 __all__ = [
     "DivergenceError",
@@ -27,6 +30,7 @@ __all__ = [
     "ntk",
     "ntk_margin",
     "sharpness",
+    "sweep",
     "train_xor",
 ]
 
@@ -40,6 +44,7 @@ _HOMES = {
     "Monitor": "monitor.watch",
     **dict.fromkeys(["gradient_norms", "ntk", "ntk_margin", "sharpness"], "theory.any_module"),
     "train_xor": "xor",
+    "sweep": "studies.sweep",
     "load": "estimators.saving",
     "Forecast": "forecast.estimate",
 }

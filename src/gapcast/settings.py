@@ -22,6 +22,11 @@ class Architecture(NamedTuple):
 NETWORK: Final = Architecture(128, 1, "sharp_softplus")
 TANGENT: Final = Architecture(256, 2, "sharp_softplus")
 
+IMAGE_SETS: Final = ("mnist", "fashion-mnist")
+# What a sweep may vary, in the order of its table.
+AXES: Final = ("width", "depth", "step_size", "rows", "label_noise", "seed")
+
+MAX_CELLS: Final = 100_000
 MAX_DEPTH: Final = 100
 MAX_STEPS: Final = 10**9
 MAX_CLASSES: Final = 200

@@ -60,7 +60,9 @@ def _test_rows(classifier: DescentClassifier, path: Path, request: FileRequest) 
             f"This run does not know its label column, so {path} must have just one other column."
         )
     rows = labelled_rows(table, schema.target or others[0])
-    if classifier.source_.get("chosen_classes"):
+    if merged := dict(classifier.source_.get("merged_classes", ())):
+        rows = rows.merge_classes(merged)
+    elif classifier.source_.get("chosen_classes"):
         rows = rows.keep_classes(rows.matching_classes(list(classifier.classes_)))
     if not len(rows.labels):
         raise InputError("The test set has no rows of the run's classes.")

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +24,8 @@ class Destination:
     def check(self, *sources: Path | None) -> None:
         """Refuse now what would otherwise fail, or destroy a run, after the training."""
         paths.check_writable(self.folder or _RUNS)
-        written = {(self.folder / name).resolve() for name in (paths.MANIFEST, *paths.DERIVED) if self.folder}
-        for source in filter(None, sources):
-            if source.resolve() in written:
-                raise InputError(f"The run would replace your data in {source}. Choose another --out.")
+        if self.folder:
+            refuse_to_replace_data(self.folder, (paths.MANIFEST, *paths.DERIVED), *sources)
         if self.folder is None or self.overwrite or self.resume:
             return
         paths.check_vacant(self.folder)
@@ -81,6 +79,13 @@ def check_table_file(out: Path, overwrite: bool, data: Path | None = None) -> No
     if data and out.exists() and data.exists() and out.samefile(data):
         raise InputError(f"--out would replace the data in {data}. Choose another file.")
     refuse_to_replace(out, overwrite)
+
+
+def refuse_to_replace_data(folder: Path, names: Iterable[str], *sources: Path | None) -> None:
+    written = {(folder / name).resolve() for name in names}
+    for source in filter(None, sources):
+        if source.resolve() in written:
+            raise InputError(f"The results would replace your data in {source}. Choose another --out.")
 
 
 def refuse_to_replace(out: Path, overwrite: bool) -> None:

@@ -1,6 +1,5 @@
 """Fit a job with a progress bar, save its run, and print the result."""
 
-import hashlib
 import time
 from functools import partial
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import gapcast
 from gapcast.cli.destination import Destination, is_finished, progress_file
 from gapcast.cli.loading import Job
 from gapcast.cli.results import collect_results
@@ -16,7 +14,8 @@ from gapcast.cli.summary import print_summary
 from gapcast.cli.terminal import print_json, progress_bar
 from gapcast.cli.text import printable
 from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.saving import MODELS, load, save_run
+from gapcast.estimators.record import fingerprint
+from gapcast.estimators.saving import classifier_named, load, save_run
 from gapcast.estimators.scores import score_table
 from gapcast.plots.curves import save_curves
 from gapcast.report.run import audit_is_quick, write_report
@@ -26,13 +25,13 @@ from gapcast.store.paths import REPORT
 def run_job(
     job: Job, model: str, chosen: dict[str, Any], destination: Destination, save_every: float, as_json: bool
 ) -> None:
-    identity = hashlib.sha256(ascii((job.identity, model, chosen)).encode()).hexdigest()
+    identity = fingerprint((job.identity, model, chosen))
     with destination.claim(job.name, identity) as folder:
         finished = destination.resume and is_finished(folder, identity)
         if finished:
             classifier = load(folder)
         else:
-            classifier = getattr(gapcast, MODELS[model])(**chosen, keep=job.keep or None)
+            classifier = classifier_named(model)(**chosen, keep=job.keep or None)
             _fit(classifier, job, progress_file(folder, identity), save_every)
             classifier.source_["job"] = identity
         # A finished run is saved again, since a kill may have come between it and its tables.
@@ -49,14 +48,14 @@ def run_job(
 
 
 def _fit(classifier: DescentClassifier, job: Job, progress: Path, save_every: float) -> None:
-    train, test = job.train, job.test
+    train = job.train
     started = time.perf_counter()
     with progress_bar("Training", classifier.steps if isinstance(classifier.steps, int) else None) as on_step:
         classifier.fit(
             train.features,
             train.labels,
             groups=train.groups,
-            eval_set=test and (test.features, test.labels),
+            eval_set=job.eval_set,
             on_step=on_step,
             progress_file=progress,
             save_every=save_every,
@@ -67,9 +66,10 @@ def _fit(classifier: DescentClassifier, job: Job, progress: Path, save_every: fl
         "schema": job.schema and vars(job.schema),
         "dropped": job.dropped,
         "chosen_classes": job.chosen_classes,
+        "merged_classes": list(job.merged_classes.items()),
         "spellings": list(train.spellings.values()),
         "rows": train.row_names(np.arange(len(train.labels))),
         "unlabelled_rows": train.unlabelled,
-        "notes": [*train.notes, *(test.notes if test else ())],
+        "notes": job.notes,
         "seconds": time.perf_counter() - started,
     }

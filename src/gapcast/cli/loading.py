@@ -4,6 +4,7 @@ import csv
 import hashlib
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,16 +27,30 @@ class Job:
     keep: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     chosen_classes: bool = False
+    merged_classes: dict[str, list[Any]] = field(default_factory=dict)
+    """Where --classes merged any: each new class's name, and the labels that it stands for."""
+
+    @property
+    def eval_set(self) -> tuple[Any, Any] | None:
+        return (self.test.features, self.test.labels) if self.test else None
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.train.notes, *(self.test.notes if self.test else ())]
 
 
 def load_job(request: DataRequest, seed: int) -> Job:
     images = request.source in IMAGE_SETS
     job = _read_images(request) if images else _read_tables(request)
     train, test = job.train, job.test
+    merged = {}
     if request.classes is not None:
-        classes = train.find_classes(next(csv.reader([request.classes], skipinitialspace=True), []))
+        sets = train.find_class_sets(next(csv.reader([request.classes], skipinitialspace=True), []))
+        classes = [label for labels in sets.values() for label in labels]
         train = train.keep_classes(classes)
         test = test and test.keep_classes(test.matching_classes(classes))
+        if len(classes) > len(sets):
+            merged, train, test = sets, train.merge_classes(sets), test and test.merge_classes(sets)
     train.refuse_unusable_labels(is_class=train.target in job.keep)
     if test and not len(test.labels):
         raise InputError("The test set has no rows of the chosen classes.")
@@ -53,6 +68,7 @@ def load_job(request: DataRequest, seed: int) -> Job:
         identity=f"{job.identity} {options}",
         keep=keep,
         chosen_classes=request.classes is not None,
+        merged_classes=merged,
     )
 
 

@@ -1,27 +1,56 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-import typer
-from typer import Option
+from typer import Argument, Option
 
 from gapcast import settings
 
-OutOption = Annotated[Path | None, Option(help="The run folder.  [default: a new one in gapcast-runs]")]
-OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
-JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
-RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
-HeaderOption = Annotated[bool | None, Option(help="Whether the first row holds names.  [default: detect]")]
-SheetOption = Annotated[str | None, Option(help="The sheet of a workbook.")]
-EncodingOption = Annotated[str, Option(help="A text file's encoding, such as cp1252 or utf-16.")]
-DecimalOption = Annotated[settings.Decimal, Option(help="The decimal mark, where 1,234 is ambiguous.")]
-DateOrderOption = Annotated[settings.DateOrder, Option(help="How to read 01/02/2024, where it is ambiguous.")]
-DeviceOption = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-PrecisionOption = Annotated[settings.Precision, Option(help="The precision of training.")]
-SeedOption = Annotated[int, Option("--random-state", "--seed", min=0, max=2**32 - 1, help="The seed.")]
-DataDirOption = Annotated[
+UTF8 = "utf-8-sig"
+
+Out = Annotated[Path | None, Option(help="The run folder.  [default: a new one in gapcast-runs]")]
+TableOut = Annotated[Path | None, Option(help="A .csv, .tsv or .parquet file for the table.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
+Run = Annotated[Path, Argument(help="A run folder.")]
+
+Data = Annotated[str, Argument(help="A file of labelled rows, or mnist, or fashion-mnist.")]
+Target = Annotated[
+    str | None, Option(help="The label column: a name, or a position from 1.  [default: last]")
+]
+Classes = Annotated[str | None, Option(help="Use only these classes, such as 0,1, or merge them: 0-4,5-9.")]
+Test = Annotated[Path | None, Option(help="A file to measure the test loss on.")]
+Group = Annotated[str | None, Option(help="A column whose equal values mark related rows.")]
+Drop = Annotated[list[str] | None, Option(help="Leave out columns: a,b or 25-27. Repeatable.")]
+Keep = Annotated[list[str] | None, Option(help="Use columns that would be left out or refused.")]
+Header = Annotated[bool | None, Option(help="Whether the first row holds names.  [default: detect]")]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
+Encoding = Annotated[str, Option(help="A text file's encoding, such as cp1252 or utf-16.")]
+Decimal = Annotated[settings.Decimal, Option(help="The decimal mark, where 1,234 is ambiguous.")]
+DateOrder = Annotated[settings.DateOrder, Option(help="How to read 01/02/2024, where it is ambiguous.")]
+DataDir = Annotated[
     Path | None, Option(envvar="GAPCAST_DATA_DIR", help="A folder with one subfolder per image set.")
 ]
-UTF8 = "utf-8-sig"
-NUMBER = "N|auto"
+
+Model = Annotated[Literal["network", "tangent"], Option(help="The network, or its linearisation.")]
+Activation = Annotated[settings.Activation | None, Option(help="The paper's is softplus.")]
+Steps = Annotated[
+    str,
+    Option(metavar="N|auto|sqrt", help="auto stops at the lowest forecast, sqrt at the root of the rows."),
+]
+Solver = Annotated[settings.Solver, Option(help="exact takes every step.")]
+Scaling = Annotated[settings.Scaling, Option(help="auto standardises; centred and unit allow certificates.")]
+InitialOutput = Annotated[
+    settings.InitialOutput, Option(help="random is the paper's start; auto follows --scaling.")
+]
+Forecast = Annotated[Literal["auto", "refit", "none"], Option(help="How to compute the forecast.")]
+Folds = Annotated[str, Option(metavar="N|loo|auto", help="Folds of the forecast.")]
+ClassWeight = Annotated[Literal["balanced"] | None, Option(help="Weigh all classes equally.")]
+Precision = Annotated[settings.Precision, Option(help="The precision of training.")]
+Seed = Annotated[int, Option("--random-state", "--seed", min=0, max=2**32 - 1, help="The seed.")]
+
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Jobs = Annotated[int | None, Option(min=1, help="Fits at once.  [default: as cores and memory allow]")]
+Threads = Annotated[int, Option(min=1, help="Threads for each fit.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]

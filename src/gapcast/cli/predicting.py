@@ -10,7 +10,7 @@ import pyarrow as pa
 from gapcast.cli.loading import read_like
 from gapcast.cli.opening import features_for, open_run, schema_of
 from gapcast.cli.request import FileRequest
-from gapcast.cli.terminal import plain_console, print_json
+from gapcast.cli.terminal import print_json, print_path
 from gapcast.cli.text import printable
 from gapcast.data.findings import surprises
 from gapcast.data.spelling import label_key
@@ -59,7 +59,7 @@ def predict_file(
             facts["out"] = str(out)
         print_json(facts)
     elif out is not None:
-        plain_console().print(f"Predictions for {len(cells):,} rows: {printable(str(out))}", soft_wrap=True)
+        print_path(f"Predictions for {len(cells):,} rows", out)
     else:
         _print_csv(predictions)
 

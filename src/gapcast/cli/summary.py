@@ -6,7 +6,7 @@ import pandas as pd
 from rich import box
 from rich.table import Table
 
-from gapcast.cli.terminal import plain_console
+from gapcast.cli.terminal import number_table, plain_console, print_path
 from gapcast.cli.text import printable
 from gapcast.errors import listing
 
@@ -30,9 +30,9 @@ def print_summary(results: Results, scores: pd.DataFrame) -> None:
     console.print(_facts(results))
     console.print(_curves(results))
     console.print(_bounds(results))
-    console.print(f"\nSaved run: {printable(results['out'])}", soft_wrap=True)
+    print_path("\nSaved run", results["out"])
     if results["report"]:
-        console.print(f"Report: {printable(results['report'])}", soft_wrap=True)
+        print_path("Report", results["report"])
 
 
 def _scores(results: Results, scores: pd.DataFrame) -> Table:
@@ -77,16 +77,10 @@ def _facts(results: Results) -> Table:
 
 def _curves(results: Results) -> Table:
     history = results["history"]
-    columns = {name: layout for name, layout in _CURVES.items() if name in history[0]}
-    table = Table(box=box.SIMPLE)
-    for heading, _ in columns.values():
-        table.add_column(heading, justify="right")
     stride = -(-len(history) // _CURVE_ROWS)
-    for index, record in enumerate(history):
-        returned = record["step"] == results["steps"]
-        if index % stride == 0 or returned or record is history[-1]:
-            cells = [format(record[name], layout) for name, (_, layout) in columns.items()]
-            table.add_row(*cells, style="bold" if returned else None)
+    steps = {*(record["step"] for record in history[::stride]), results["steps"], history[-1]["step"]}
+    table = number_table([record for record in history if record["step"] in steps], _CURVES)
+    table.rows[sorted(steps).index(results["steps"])].style = "bold"
     return table
 
 

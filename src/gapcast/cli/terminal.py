@@ -4,12 +4,16 @@ import io
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from gapcast.cli.text import printable
 
 
 def plain_console() -> Console:
@@ -18,6 +22,22 @@ def plain_console() -> Console:
         # A terminal that lacks a letter must not cost the user a finished run's summary.
         sys.stdout.reconfigure(errors="backslashreplace")
     return Console(markup=False, highlight=False, emoji=False)
+
+
+def print_path(title: str, path: object) -> None:
+    """On one line however long, so that it can be copied."""
+    plain_console().print(f"{title}: {printable(str(path))}", soft_wrap=True)
+
+
+def number_table(records: Sequence[Mapping[Any, Any]], layouts: Mapping[str, tuple[str, str]]) -> Table:
+    """`layouts` gives each column's heading and format. Columns that the records lack are left out."""
+    columns = {name: layout for name, layout in layouts.items() if name in records[0]}
+    table = Table(box=box.SIMPLE, collapse_padding=True)
+    for heading, _ in columns.values():
+        table.add_column(heading, justify="right", overflow="fold")
+    for record in records:
+        table.add_row(*(format(record[name], layout) for name, (_, layout) in columns.items()))
+    return table
 
 
 def print_json(results: dict[str, Any]) -> None:
@@ -34,7 +54,8 @@ def _finite(value: Any) -> Any:
 
 
 @contextmanager
-def progress_bar(title: str, total: int | None, unit: str | None = "step") -> Iterator[Callable[[int], None]]:
+def progress_bar(title: str, total: int | None, unit: str | None = "step") -> Iterator[Callable[..., None]]:
+    """Yields a function of how much is done, and optionally of a new total."""
     console = Console(stderr=True)
     columns = (
         TextColumn(title),
@@ -44,4 +65,4 @@ def progress_bar(title: str, total: int | None, unit: str | None = "step") -> It
     )
     with Progress(*columns, console=console, transient=console.is_terminal) as progress:
         task = progress.add_task("", total=total)
-        yield lambda step: progress.update(task, completed=step)
+        yield lambda done, total=None: progress.update(task, completed=done, total=total)

@@ -4,10 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Table
-
-from gapcast.cli.terminal import plain_console, print_json, progress_bar
+from gapcast.cli.terminal import number_table, plain_console, print_json, progress_bar
 from gapcast.store.spreadsheet import write_table
 from gapcast.xor import fit_growth, measure_growth, train_xor
 
@@ -48,9 +45,9 @@ def run_xor(dim: int, chosen: dict[str, Any], out: Path | None, as_json: bool) -
         )
     )
     unused = {"log2_scale"} if not history[-1].get("log2_scale") else set()
-    columns = {name: layout for name, layout in _COLUMNS.items() if name in history[0] and name not in unused}
+    columns = {name: layout for name, layout in _COLUMNS.items() if name not in unused}
     shown = [*history[: -1 : -(-len(history) // _SHOWN_ROWS)], history[-1]]
-    console.print(_table(shown, columns))
+    console.print(number_table(shown, columns))
     console.print("Theorem 2.4's conditions:")
     for each in audit:
         verdict = "yes" if each["holds"] else "NO "
@@ -75,7 +72,7 @@ def run_growth(chosen: dict[str, Any], out: Path | None, as_json: bool) -> None:
     console.print("Steps and samples to 1% test error (medians), and the share of runs that got there:")
     layouts = {"method": "s", "dim": ",d", "steps": ",.0f", "samples": ",.0f", "reached": ".0%"}
     console.print(
-        _table(
+        number_table(
             medians.reset_index().to_dict("records"), {name: (name, each) for name, each in layouts.items()}
         )
     )
@@ -84,12 +81,3 @@ def run_growth(chosen: dict[str, Any], out: Path | None, as_json: bool) -> None:
             "{method}: samples grow as d^{samples_power:.2f} ± {samples_power_error:.2f}, and steps as "
             "d^{steps_power:.2f} ({steps_per_doubling:,.1f} more per doubling).".format_map(each)
         )
-
-
-def _table(records: list[dict[Any, Any]], columns: dict[str, tuple[str, str]]) -> Table:
-    table = Table(box=box.SIMPLE, collapse_padding=True)
-    for heading, _ in columns.values():
-        table.add_column(heading, justify="right", overflow="fold")
-    for record in records:
-        table.add_row(*(format(record[name], layout) for name, (_, layout) in columns.items()))
-    return table

@@ -1,6 +1,8 @@
 """Labelled rows as the command line handles them, and the choice of classes and rows."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -64,6 +66,37 @@ class Dataset:
                 )
         return [known[label_key(name)] for name in typed]
 
+    def find_class_sets(self, typed: Sequence[str]) -> dict[str, list[Any]]:
+        """The classes that each entry stands for: its own, or else several, as in "0-4" and "cat+dog"."""
+        known = {label_key(label): label for label in self.classes}
+
+        def members(entry: str) -> list[Any]:
+            if label_key(entry) not in known:
+                if len(parts := re.split(r"(?<=[^+\s])\s*\+", entry)) > 1:
+                    return [label for part in parts for label in members(part)]
+                if span := re.fullmatch(r"\s*(-?\d+)\s*-\s*(-?\d+)\s*", entry):
+                    whole = {int(key): label for key, label in known.items() if re.fullmatch(r"-?\d+", key)}
+                    inside = [
+                        label for number, label in whole.items() if int(span[1]) <= number <= int(span[2])
+                    ]
+                    return inside or self.find_classes([entry])
+            return self.find_classes([entry])
+
+        sets = {entry.strip(): members(entry) for entry in typed}
+        counts = Counter(label for labels in sets.values() for label in labels)
+        if twice := [label for label, count in counts.items() if count > 1]:
+            raise InputError(f"--classes names these more than once: {listing(twice)}.")
+        if len(sets) == 1 < len(counts):
+            raise InputError(f"--classes {typed[0]} merges its classes into one. Put commas between classes.")
+        return sets
+
+    def merge_classes(self, sets: Mapping[str, Sequence[Any]]) -> "Dataset":
+        """The rows of these sets of classes, each labelled with its set's name."""
+        names = {label_key(label): name for name, labels in sets.items() for label in labels}
+        found = {label: names[key] for label in self.classes if (key := label_key(label)) in names}
+        kept = self.keep_classes(list(found))
+        return replace(kept, labels=pd.Series(kept.labels).map(found).to_numpy(), spellings={})
+
     def matching_classes(self, classes: Sequence[Any]) -> list[Any]:
         """Those of another set's `classes` that occur here, as they are spelt here."""
         keys = set(map(label_key, classes))
@@ -78,14 +111,9 @@ class Dataset:
         return replace(self, labels=pd.Series(self.labels).map(spelling).to_numpy())
 
     def sample(self, rows: int, seed: int) -> "Dataset":
-        """`rows` random rows with the classes in proportion, since files are often sorted by class."""
         if rows > len(self.labels):
             raise InputError(f"--rows is {rows:,}, but there are only {len(self.labels):,} rows.")
-        order = np.random.default_rng(seed).permutation(len(self.labels))
-        by_class = pd.Series(order).groupby(self.labels[order])
-        # Each class is spread evenly over [0, 1), starting at 0, so that a rare one is never lost.
-        position = (by_class.cumcount() / by_class.transform("size")).to_numpy()
-        return self._take(np.sort(order[np.argsort(position, kind="stable")[:rows]]))
+        return self._take(stratified_rows(self.labels, rows, seed))
 
     def _take(self, rows: Indices) -> "Dataset":
         groups = None if self.groups is None else self.groups[rows]
@@ -97,3 +125,12 @@ class Dataset:
             groups=groups,
             lines=lines,
         )
+
+
+def stratified_rows(labels: NDArray[Any], rows: int, seed: int) -> Indices:
+    """`rows` random rows with the classes in proportion, since files are often sorted by class."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    by_class = pd.Series(order).groupby(labels[order])
+    # Each class is spread evenly over [0, 1), starting at 0, so that a rare one is never lost.
+    position = (by_class.cumcount() / by_class.transform("size")).to_numpy()
+    return np.sort(order[np.argsort(position, kind="stable")[:rows]])

@@ -26,7 +26,7 @@ class TrainingRecord:
 
 
 def fingerprint(facts: object, *arrays: NDArray[Any] | None) -> str:
-    digest = hashlib.sha256(repr(facts).encode())
+    digest = hashlib.sha256(ascii(facts).encode())
     for array in arrays:
         if array is not None:
             digest.update(np.ascontiguousarray(array).data)

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-import gapcast
 from gapcast.data.columns import Column
 from gapcast.data.encoding import Encoder
 from gapcast.data.scaling import Scaler
@@ -30,8 +30,15 @@ from gapcast.theory.held_out import HeldOut
 if TYPE_CHECKING:
     from gapcast.estimators.base import DescentClassifier
 
-MODELS = {"network": "NetworkClassifier", "tangent": "TangentClassifier", "module": "ModuleClassifier"}
+_MODELS = {"network": "NetworkClassifier", "tangent": "TangentClassifier", "module": "ModuleClassifier"}
 _LIBRARIES = ("gapcast", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "torch")
+
+
+def classifier_named(model: str) -> "type[DescentClassifier]":
+    # Looked up late, since the classifiers import this module.
+    name = _MODELS[model]
+    kind: type[DescentClassifier] = getattr(import_module(f"gapcast.estimators.{model}"), name)
+    return kind
 
 
 def library_versions() -> dict[str, str]:
@@ -61,8 +68,7 @@ def load(folder: str | PathLike[str], module: torch.nn.Module | None = None) -> 
     """
     run = read_run(Path(folder))
     try:
-        kind = getattr(gapcast, MODELS[run["model"]])
-        classifier: DescentClassifier = kind(**_read_settings(run["settings"]))
+        classifier = classifier_named(run["model"])(**_read_settings(run["settings"]))
         for name in {name for name in run["fitted"] if name.endswith("_")} | _REQUIRED:
             value = run["fitted"][name]
             setattr(classifier, name, None if value is None else _CODECS.get(name, _AS_IS)[1](value))

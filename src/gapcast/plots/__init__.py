@@ -3,6 +3,7 @@
 from gapcast.plots.bounds import plot_bounds
 from gapcast.plots.curves import plot_distance, plot_error, plot_gap, plot_loss
 from gapcast.plots.predictions import plot_calibration, plot_confusion
+from gapcast.plots.sweeps import plot_sweep
 
 __all__ = [
     "plot_bounds",
@@ -12,4 +13,5 @@ __all__ = [
     "plot_error",
     "plot_gap",
     "plot_loss",
+    "plot_sweep",
 ]

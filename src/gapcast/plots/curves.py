@@ -8,17 +8,25 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from gapcast.plots.style import BLUE, GREEN, PINK, RED, axes_or_current, new_figure, save_figure, step_axis
+from gapcast.plots.style import (
+    EQ_5,
+    FORECAST,
+    PINK,
+    RED,
+    TEST,
+    TRAIN,
+    Style,
+    axes_or_current,
+    new_figure,
+    save_figure,
+    step_axis,
+)
 
-Style = dict[str, Any]
-_TRAIN: Style = {"color": BLUE, "label": "training (measured)"}
-_TEST: Style = {"color": "black", "linestyle": ":", "linewidth": 2, "label": "test (measured)"}
-_FORECAST: Style = {"color": RED, "linestyle": "--", "label": "forecast (estimate, 95%)"}
 _GAPS: dict[str, Style] = {
-    "gap_bound": {"color": GREEN, "linestyle": "-", "label": "Eq. 5 (heuristic)"},
+    "gap_bound": EQ_5,
     "gap_bound_eq8": {"color": PINK, "linestyle": "-.", "label": "Eq. 8 (heuristic)"},
-    "forecast_gap": _FORECAST | {"label": "forecast (estimate)"},
-    "gap": _TEST,
+    "forecast_gap": FORECAST | {"label": "forecast (estimate)"},
+    "gap": TEST,
 }
 
 
@@ -36,7 +44,7 @@ def plot_error(run: Any, ax: Axes | None = None) -> Axes:
 
 
 def plot_distance(run: Any, ax: Axes | None = None) -> Axes:
-    ax = _draw(run, _history(run), axes_or_current(ax), {"distance": _TRAIN})
+    ax = _draw(run, _history(run), axes_or_current(ax), {"distance": TRAIN})
     ax.set(title="Distance from initialisation", ylabel="‖w − w₀‖", ylim=(0, None))
     return ax
 
@@ -85,9 +93,7 @@ def _plot_score(run: Any, ax: Axes, score: str) -> Axes:
     if f"forecast_{score}" in history:
         low, high = history[f"forecast_{score}_low"], history[f"forecast_{score}_high"]
         ax.fill_between(history["step"], low, high, color=RED, alpha=0.15, linewidth=0)
-    _draw(
-        run, history, ax, {f"train_{score}": _TRAIN, f"forecast_{score}": _FORECAST, f"test_{score}": _TEST}
-    )
+    _draw(run, history, ax, {f"train_{score}": TRAIN, f"forecast_{score}": FORECAST, f"test_{score}": TEST})
     ax.set_ylim(0, None)
     return ax
 

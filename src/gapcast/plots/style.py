@@ -3,6 +3,7 @@
 import warnings
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,6 +18,12 @@ COLOURS = BLUE, RED, GREEN, PINK, AMBER, SKY = (
     "#56B4E9",
 )
 MARKERS = "osD^vP"
+
+Style = dict[str, Any]
+TRAIN: Style = {"color": BLUE, "label": "training (measured)"}
+TEST: Style = {"color": "black", "linestyle": ":", "linewidth": 2, "label": "test (measured)"}
+FORECAST: Style = {"color": RED, "linestyle": "--", "label": "forecast (estimate, 95%)"}
+EQ_5: Style = {"color": GREEN, "linestyle": "-", "label": "Eq. 5 (heuristic)"}
 
 
 def new_figure(width: float, height: float) -> Figure:

@@ -1,1 +1,1 @@
-"""The paper's experiments and claims, measured again."""
+"""Many fits at once: sweeps, and the paper's experiments and claims measured again."""

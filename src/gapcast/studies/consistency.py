@@ -76,7 +76,7 @@ THEOREM_2_3 = Study(
     "Points on the sphere in three dimensions, with P(y = 1) = sigmoid(2x₁), one hidden layer of "
     "128 units and the descent "
     "lemma's step size. The claim holds at a slope below −0.45, and loosely below −0.25.",
-    _measure,
+    lambda _: [_measure],
     _draw,
     _judge,
 )

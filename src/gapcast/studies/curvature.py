@@ -1,6 +1,7 @@
 """Lemma 1 and Appendix A.2: the Hessian against the width, and G0 against the depth, at initialisation."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,34 +10,32 @@ from matplotlib.figure import Figure
 
 from gapcast.estimators.network import NetworkClassifier
 from gapcast.plots.style import COLOURS, MARKERS, new_figure
-from gapcast.studies.study import PAPER, Claim, Setting, Study, at_most, pixels, power
+from gapcast.studies.study import PAPER, Claim, Setting, Study, Task, at_most, pixels, power
 
 
-def _measure(setting: Setting) -> pd.DataFrame:
-    rows = pixels(setting.images("fashion-mnist", range(1), range(1, 2))[0].sample(32, seed=0))
+def _tasks(setting: Setting) -> list[Task]:
     widths = (32, 64, 128) if setting.quick else (64, 128, 256, 512, 1024, 2048)
     cases = [("width", width, depth) for depth in (1, 2, 3) for width in widths]
     cases += [("depth", widths[2], depth) for depth in range(1, 4 if setting.quick else 11)]
+    return [partial(_measure, *case) for case in cases]
+
+
+def _measure(sweep: str, width: int, depth: int, setting: Setting) -> pd.DataFrame:
+    rows = pixels(setting.images("fashion-mnist", range(1), range(1, 2))[0].sample(32, seed=0))
+    sizes: dict[str, Any] = {"width": width, "depth": depth}
     records = []
-    for sweep, width, depth in cases:
-        for seed in range(1 if setting.quick else 3):
-            sizes: dict[str, Any] = {"width": width, "depth": depth}
-            clf = NetworkClassifier(
-                **PAPER | sizes,
-                scaling="unit",
-                steps=0,
-                forecast=None,
-                random_state=seed,
-                device=setting.device,
-            )
-            measures = clf.fit(*rows).examine().measures
-            record = {"sweep": sweep, **sizes, "seed": seed, "G0": clf.lipschitz_}
-            if sweep == "width":
-                record["hessian"] = measures.initial_hessians.largest
-            else:
-                c0 = max(measures.run.initial_centre.spectral) / math.sqrt(width)
-                record["G0_bound"] = math.sqrt(depth + 1) * c0**depth
-            records.append(record)
+    for seed in range(1 if setting.quick else 3):
+        clf = NetworkClassifier(
+            **PAPER | sizes, scaling="unit", steps=0, forecast=None, random_state=seed, device=setting.device
+        )
+        measures = clf.fit(*rows).examine().measures
+        record = {"sweep": sweep, **sizes, "seed": seed, "G0": clf.lipschitz_}
+        if sweep == "width":
+            record["hessian"] = measures.initial_hessians.largest
+        else:
+            c0 = max(measures.run.initial_centre.spectral) / math.sqrt(width)
+            record["G0_bound"] = math.sqrt(depth + 1) * c0**depth
+        records.append(record)
     return pd.DataFrame(records)
 
 
@@ -90,7 +89,8 @@ LEMMA_1 = Study(
     "Softplus networks at initialisation, on 32 FashionMNIST images of norm 1. The Hessian's "
     "power holds below −0.4, "
     "which leaves room for a logarithm, and loosely below −0.25. The bound on G0 holds within a factor of 3.",
-    _measure,
+    _tasks,
     _draw,
     _judge,
+    "fashion-mnist",
 )

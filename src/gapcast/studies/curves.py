@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ from matplotlib.ticker import LogLocator
 from gapcast.estimators.network import NetworkClassifier
 from gapcast.plots.style import COLOURS, new_figure, step_axis
 from gapcast.settings import Scaling
-from gapcast.studies.study import PAPER, SCALES, Claim, Setting, Study, Verdict, at_most, pixels
+from gapcast.studies.study import PAPER, SCALES, Claim, Setting, Study, Task, Verdict, at_most, pixels
 
 _STEPS: dict[Scaling, int] = {"none": 100, "unit": 10_000}
 _LINES: dict[str, Any] = {"measured": "-", "Eq. 8": "--", "Eq. 5": "-.", "forecast": ":"}
@@ -28,34 +29,27 @@ class Experiment:
     runs: tuple[tuple[int, float], ...]
     """Widths and step sizes."""
 
-    def measure(self, setting: Setting) -> pd.DataFrame:
+    def tasks(self, setting: Setting) -> list[Task]:
+        return [partial(self.measure, scaling, *run) for scaling in _STEPS for run in self.runs]
+
+    def measure(self, scaling: Scaling, width: int, step_size: float, setting: Setting) -> pd.DataFrame:
         train, test = setting.images(self.data, *self.classes)
         train = train.sample(self.rows // 20 if setting.quick else self.rows, seed=0)
         test = test.sample(500, seed=0) if setting.quick else test
-        histories = []
-        for scaling, steps in _STEPS.items():
-            for width, step_size in self.runs:
-                width = width // 10 if setting.quick else width
-                clf = NetworkClassifier(
-                    **PAPER,
-                    width=width,
-                    step_size=step_size,
-                    steps=steps,
-                    scaling=scaling,
-                    folds=5,
-                    device=setting.device,
-                ).fit(*pixels(train), eval_set=pixels(test))
-                # The paper plots Eq. 8 whatever the step size.
-                history = clf.history_.drop(columns="gap_bound_eq8", errors="ignore")
-                facts: dict[str, Any] = {
-                    "scaling": scaling,
-                    "rows": len(train.labels),
-                    "width": width,
-                    "step_size": step_size,
-                }
-                history["eq8"] = clf.formulas_.eq8(history["summed_loss"])
-                histories.append(history.assign(**facts, step_factor=clf.formulas_.step_factor))
-        return pd.concat(histories, ignore_index=True)
+        chosen: dict[str, Any] = {
+            "scaling": scaling,
+            "width": width // 10 if setting.quick else width,
+            "step_size": step_size,
+        }
+        clf = NetworkClassifier(**PAPER, **chosen, steps=_STEPS[scaling], folds=5, device=setting.device)
+        history = clf.fit(*pixels(train), eval_set=pixels(test)).history_
+        # The paper plots Eq. 8 whatever the step size.
+        return history.drop(columns="gap_bound_eq8", errors="ignore").assign(
+            eq8=clf.formulas_.eq8(history["summed_loss"]),
+            rows=len(train.labels),
+            **chosen,
+            step_factor=clf.formulas_.step_factor,
+        )
 
     def judge(self, data: pd.DataFrame) -> list[Claim]:
         claims = []
@@ -92,7 +86,7 @@ class Experiment:
             "on unit rows, and show "
             "both. The claim holds if every run ends within a factor of 1.25, and fails if one ends vacuous."
         )
-        return Study(self.source, method, self.measure, draw, self.judge)
+        return Study(self.source, method, self.tasks, draw, self.judge, self.data)
 
 
 def _both(values: pd.Series) -> str:

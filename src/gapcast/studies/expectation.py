@@ -1,6 +1,7 @@
 """Both sides of Eq. 5 as expectations over training sets, which the paper could not afford."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,21 +9,22 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from gapcast.plots.style import BLUE, GREEN, new_figure, step_axis
-from gapcast.studies.resampling import fit_pairs
-from gapcast.studies.study import SCALES, Claim, Setting, Study, Verdict, at_most
+from gapcast.studies.resampling import fit_pair
+from gapcast.studies.study import SCALES, Claim, Setting, Study, Task, Verdict, at_most
 
 _RUNS = {"none": (0.02, 300), "unit": (0.25, 4000)}
 
 
-def _measure(setting: Setting) -> pd.DataFrame:
-    rows, width, pairs = (100, 16, 3) if setting.quick else (1000, 200, 12)
-    return pd.concat(
-        history.assign(scaling=scaling, rows=rows, width=width)
-        for scaling, (step_size, steps) in _RUNS.items()
-        for _, history in fit_pairs(
-            setting, rows, pairs, width=width, scaling=scaling, step_size=step_size, steps=steps
-        )
-    )
+def _tasks(setting: Setting) -> list[Task]:
+    return [
+        partial(_measure, scaling, pair) for scaling in _RUNS for pair in range(3 if setting.quick else 12)
+    ]
+
+
+def _measure(scaling: str, pair: int, setting: Setting) -> pd.DataFrame:
+    (rows, width), (step_size, steps) = (100, 16) if setting.quick else (1000, 200), _RUNS[scaling]
+    fits = fit_pair(setting, rows, pair, width=width, scaling=scaling, step_size=step_size, steps=steps)
+    return pd.concat(history.assign(scaling=scaling, rows=rows, width=width) for _, history in fits)
 
 
 def _expectations(data: pd.DataFrame, scaling: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -83,7 +85,8 @@ EQ_5 = Study(
     "other. The claim fails "
     "if the gap's band ever lies above Eq. 5's, holds if Eq. 5 ends within 3 times the gap, and "
     "otherwise holds loosely.",
-    _measure,
+    _tasks,
     _draw,
     _judge,
+    "fashion-mnist",
 )

@@ -13,16 +13,14 @@ from gapcast.estimators.network import NetworkClassifier
 from gapcast.studies.study import PAPER, Setting
 
 
-def fit_pairs(
-    setting: Setting, rows: int, pairs: int, **settings: Any
+def fit_pair(
+    setting: Setting, rows: int, pair: int, **settings: Any
 ) -> Iterator[tuple[NetworkClassifier, pd.DataFrame]]:
-    """Each fit and its history, on FashionMNIST 0-4 against 5-9, from the same initial weights."""
-    pool, _ = setting.images("fashion-mnist", range(5), range(5, 10))
-    for pair in range(pairs):
-        halves = np.random.default_rng(pair).choice(len(pool.labels), (2, rows), replace=False)
-        sets = [(pool.features[half] / 255, pool.labels[half]) for half in halves]
-        for train, test in (sets, sets[::-1]):
-            clf = NetworkClassifier(**PAPER | settings, forecast=None, device=setting.device).fit(
-                *train, eval_set=test
-            )
-            yield clf, clf.history_[["step", "train_loss", "gap", "gap_bound"]].assign(pair=pair)
+    """Both fits and their histories, on FashionMNIST 0-4 against 5-9, from the same initial weights."""
+    pool, _ = setting.image_sets["fashion-mnist"]
+    halves = np.random.default_rng(pair).choice(len(pool.labels), (2, rows), replace=False)
+    sets = [(pool.features[half] / 255, pool.labels[half] >= 5) for half in halves]
+    for train, test in (sets, sets[::-1]):
+        clf = NetworkClassifier(**PAPER | settings, forecast=None, device=setting.device)
+        history = clf.fit(*train, eval_set=test).history_
+        yield clf, history[["step", "train_loss", "gap", "gap_bound"]].assign(pair=pair)

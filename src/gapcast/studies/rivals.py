@@ -1,14 +1,15 @@
 """Table 1 as a measurement: the paper's bound and its rivals against width, depth and sample size."""
 
-from functools import cache
+from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from gapcast.plots.style import COLOURS, MARKERS, new_figure
-from gapcast.studies.resampling import fit_pairs
-from gapcast.studies.study import Claim, Setting, Study, at_most, power
+from gapcast.studies.resampling import fit_pair
+from gapcast.studies.study import Claim, Setting, Study, Task, at_most, power
 
 _LINES = {
     "gap_bound": "Eq. 5",
@@ -21,47 +22,48 @@ _LINES = {
 _AXES = {"width": "width m", "depth": "hidden layers L", "rows": "training rows n"}
 
 
-def _measure(setting: Setting) -> pd.DataFrame:
+def _tasks(setting: Setting) -> list[Task]:
+    """The usual sizes lie on all three sweeps, and are measured once."""
     usual = (
         {"width": 16, "depth": 2, "rows": 100} if setting.quick else {"width": 200, "depth": 2, "rows": 1000}
     )
-    factors = (0.5, 1, 2) if setting.quick else (0.25, 0.5, 1, 2, 4)
-    sweeps = {name: [int(usual[name] * each) for each in factors] for name in ("width", "rows")}
+    factors = (0.5, 2) if setting.quick else (0.25, 0.5, 2, 4)
+    others = {name: [int(usual[name] * each) for each in factors] for name in ("width", "rows")}
+    others["depth"] = [1, 3] if setting.quick else [1, 3, 4]
+    varied = (partial(_measure, [name], usual | {name: each}) for name in others for each in others[name])
+    return [partial(_measure, list(others), usual), *varied]
 
-    @cache
-    def point(width: int, depth: int, rows: int) -> dict[str, float]:
-        options = {"width": width, "depth": depth, "scaling": "unit", "step_size": 0.25, "steps": 4000}
-        fits = list(fit_pairs(setting, rows, 1 if setting.quick else 2, **options))
-        audit = fits[0][0].examine()
-        bounds = audit.bounds(replay=0).set_index("name")
-        terms = bounds["terms"]
-        widths = audit.conditions().set_index("condition")["required"]
-        return {
-            **pd.concat(history.tail(1) for _, history in fits)[["train_loss", "gap", "gap_bound"]].mean(),
-            "eq6": bounds["value"]["Eq. 6"],
-            "eq4": widths["Eq. 4: training loss"],
-            "log10_width_needed": widths["Eq. 3: log10 width"],
-            "log10_corollary_width": widths.get("Corollary 1: log10 width", float("inf")),
-            "chen_first": terms["Chen et al. 2021"]["first branch"],
-            "chen": terms["Chen et al. 2021"]["complexity"],
-            # Without their margins, which a vacuous bound would pick only to shrink itself.
-            "bartlett": terms["Bartlett et al. 2017"]["complexity"] * terms["Bartlett et al. 2017"]["margin"],
-            "neyshabur": terms["Neyshabur et al. 2018"]["complexity"]
-            * terms["Neyshabur et al. 2018"]["margin"],
-        }
 
-    return pd.DataFrame(
-        {"sweep": name, **usual, name: value, **point(**usual | {name: value})}
-        for name, values in {**sweeps, "depth": [1, 2, 3] if setting.quick else [1, 2, 3, 4]}.items()
-        for value in values
-    )
+def _measure(sweeps: list[str], sizes: dict[str, int], setting: Setting) -> pd.DataFrame:
+    options: dict[str, Any] = {"scaling": "unit", "step_size": 0.25, "steps": 4000, **sizes}
+    fits = [
+        fit for pair in range(1 if setting.quick else 2) for fit in fit_pair(setting, pair=pair, **options)
+    ]
+    audit = fits[0][0].examine()
+    bounds = audit.bounds(replay=0).set_index("name")
+    terms = bounds["terms"]
+    widths = audit.conditions().set_index("condition")["required"]
+    record = {
+        **pd.concat(history.tail(1) for _, history in fits)[["train_loss", "gap", "gap_bound"]].mean(),
+        "eq6": bounds["value"]["Eq. 6"],
+        "eq4": widths["Eq. 4: training loss"],
+        "log10_width_needed": widths["Eq. 3: log10 width"],
+        "log10_corollary_width": widths.get("Corollary 1: log10 width", float("inf")),
+        "chen_first": terms["Chen et al. 2021"]["first branch"],
+        "chen": terms["Chen et al. 2021"]["complexity"],
+        # Without their margins, which a vacuous bound would pick only to shrink itself.
+        "bartlett": terms["Bartlett et al. 2017"]["complexity"] * terms["Bartlett et al. 2017"]["margin"],
+        "neyshabur": terms["Neyshabur et al. 2018"]["complexity"] * terms["Neyshabur et al. 2018"]["margin"],
+    }
+
+    return pd.DataFrame({"sweep": name, **sizes, **record} for name in sweeps)
 
 
 def _draw(data: pd.DataFrame) -> Figure:
     figure = new_figure(12, 5.2)
     axes = figure.subplots(1, 3, sharey=True)
     for ax, (name, label) in zip(axes, _AXES.items(), strict=True):
-        sweep = data[data["sweep"] == name].set_index(name)
+        sweep = data[data["sweep"] == name].set_index(name).sort_index()
         ax.plot(sweep["gap"], color="black", linewidth=2.5, label="measured gap")
         for (column, line), colour, marker in zip(_LINES.items(), COLOURS, MARKERS, strict=True):
             ax.plot(sweep[column], color=colour, marker=marker, label=line)
@@ -138,7 +140,8 @@ TABLE_1 = Study(
     "if their other branch "
     "does not grow. The power of n holds below −0.85, and loosely below −0.6. Eq. 4 and Eq. 6 hold within "
     "a factor of 3.",
-    _measure,
+    _tasks,
     _draw,
     _judge,
+    "fashion-mnist",
 )

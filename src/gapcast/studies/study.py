@@ -1,9 +1,7 @@
 """One part of the reproduction, and the rules that turn measurements into verdicts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +10,6 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from gapcast.data.dataset import Dataset
-from gapcast.data.images import load_images
 
 Verdict = Literal["holds", "holds loosely", "fails", "cannot be tested"]
 PAPER: dict[str, Any] = {"depth": 2, "activation": "softplus"}
@@ -30,27 +27,31 @@ class Claim:
 @dataclass(frozen=True)
 class Setting:
     quick: bool
-    data_dir: Path | None
     device: str
+    image_sets: Mapping[str, tuple[Dataset, Dataset]] = field(default_factory=dict)
+    """They travel with the tasks, so that a worker needs no files."""
 
     def images(self, name: str, negative: range, positive: range) -> tuple[Dataset, Dataset]:
         """Training and test rows of bytes, labelled by whether their class is in `positive`."""
-        train, test = (part.keep_classes([*negative, *positive]) for part in _images(name, self.data_dir))
+        train, test = (part.keep_classes([*negative, *positive]) for part in self.image_sets[name])
         return Dataset(train.features, np.isin(train.labels, positive)), Dataset(
             test.features, np.isin(test.labels, positive)
         )
 
 
-_images = cache(load_images)
+Task = Callable[[Setting], pd.DataFrame]
+"""Measures some rows of a study's data. It must be picklable."""
 
 
 @dataclass(frozen=True)
 class Study:
     title: str
     method: str
-    measure: Callable[[Setting], pd.DataFrame]
+    tasks: Callable[[Setting], Sequence[Task]]
     draw: Callable[[pd.DataFrame], Figure]
     judge: Callable[[pd.DataFrame], list[Claim]]
+    images: str | None = None
+    """The image set that it needs."""
 
 
 def pixels(images: Dataset) -> tuple[Any, Any]:

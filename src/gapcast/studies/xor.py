@@ -1,11 +1,13 @@
 """Figure 4 and Table 2: XOR."""
 
+from functools import partial
+
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from gapcast.plots.style import COLOURS, MARKERS, new_figure
-from gapcast.studies.study import Claim, Setting, Study, at_most
+from gapcast.studies.study import Claim, Setting, Study, Task, at_most
 from gapcast.xor import fit_growth, measure_growth, train_xor
 from gapcast.xor.growth import DIMS, TARGET_ERROR
 from gapcast.xor.quadratic import log_steps
@@ -13,18 +15,20 @@ from gapcast.xor.quadratic import log_steps
 _REPEATS = 5
 
 
-def _measure_figure(setting: Setting) -> pd.DataFrame:
+def _figure_tasks(setting: Setting) -> list[Task]:
     dims = (64, 128, 256) if setting.quick else (64, 256, 1024, 4096, 8192)
-    parts = [
-        train_xor(dim, device=setting.device).history.assign(panel="left", dim=dim, seed=0) for dim in dims
-    ]
-    for dim in dims:
-        for seed in range(_REPEATS):
-            run = train_xor(
-                dim, batch=3 * dim, steps=40, seed=seed, stop_below=TARGET_ERROR, device=setting.device
-            )
-            parts.append(run.history.tail(1).assign(panel="right", dim=dim, seed=seed))
-    return pd.concat(parts, ignore_index=True)
+    return [partial(panel, dim) for panel in (_measure_left, _measure_right) for dim in dims]
+
+
+def _measure_left(dim: int, setting: Setting) -> pd.DataFrame:
+    return train_xor(dim, device=setting.device).history.assign(panel="left", dim=dim, seed=0)
+
+
+def _measure_right(dim: int, setting: Setting) -> pd.DataFrame:
+    train = partial(train_xor, dim, batch=3 * dim, steps=40, stop_below=TARGET_ERROR, device=setting.device)
+    return pd.concat(
+        train(seed=seed).history.tail(1).assign(panel="right", dim=dim, seed=seed) for seed in range(_REPEATS)
+    )
 
 
 def _draw_figure(data: pd.DataFrame) -> Figure:
@@ -89,8 +93,12 @@ def _judge_figure(data: pd.DataFrame) -> list[Claim]:
     ]
 
 
-def _measure_table(setting: Setting) -> pd.DataFrame:
-    dims = {method: sizes[:3] for method, sizes in DIMS.items()} if setting.quick else DIMS
+def _table_tasks(setting: Setting) -> list[Task]:
+    return [partial(_measure_method, method) for method in DIMS]
+
+
+def _measure_method(method: str, setting: Setting) -> pd.DataFrame:
+    dims = {method: DIMS[method][: 3 if setting.quick else None]}
     return measure_growth(dims, repeats=1 if setting.quick else 3, device=setting.device)
 
 
@@ -130,7 +138,7 @@ FIGURE_4 = Study(
     "The quadratic network on XOR. The left claim holds under 1% error and loosely under 5%; the "
     "right one within "
     "log2 d steps, and loosely within twice that or if up to a tenth of the runs never get there.",
-    _measure_figure,
+    _figure_tasks,
     _draw_figure,
     _judge_figure,
 )
@@ -139,7 +147,7 @@ TABLE_2 = Study(
     "All three methods trained to 1% error, as medians over seeds. A power holds within 0.25 of "
     "the stated one, "
     "which leaves room for logarithms, and loosely within 0.5.",
-    _measure_table,
+    _table_tasks,
     _draw_table,
     _judge_table,
 )

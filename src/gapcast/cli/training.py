@@ -1,0 +1,181 @@
+"""The commands that train on the user's data. Heavy modules load inside them, so that help is instant."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from gapcast import settings
+from gapcast.cli import options
+from gapcast.cli.destination import Destination, refuse_to_replace_data
+from gapcast.cli.refusal import one_message
+from gapcast.cli.request import DataRequest
+from gapcast.cli.typed import number, numbers, read_config
+from gapcast.errors import InputError
+from gapcast.store import cells
+from gapcast.store.paths import check_writable
+
+_NUMBER = "N|auto"
+_LIST = "N,N,..."
+_AS_TYPED = (
+    "solver",
+    "scaling",
+    "initial_output",
+    "class_weight",
+    "decimal",
+    "date_order",
+    "dtype",
+    "device",
+)
+
+
+def fit(
+    data: options.Data,
+    target: options.Target = None,
+    classes: options.Classes = None,
+    rows: Annotated[int | None, Option(min=2, help="Train on this many random rows.")] = None,
+    test: options.Test = None,
+    group: options.Group = None,
+    drop: options.Drop = None,
+    keep: options.Keep = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = options.UTF8,
+    decimal: options.Decimal = "auto",
+    date_order: options.DateOrder = "auto",
+    data_dir: options.DataDir = None,
+    model: options.Model = "network",
+    width: Annotated[str, Option(metavar=_NUMBER, help="Units in each hidden layer.")] = "auto",
+    depth: Annotated[str, Option(metavar=_NUMBER, help="Hidden layers.")] = "auto",
+    activation: options.Activation = None,
+    step_size: Annotated[str, Option(metavar=_NUMBER, help="auto follows the descent lemma.")] = "auto",
+    steps: options.Steps = "auto",
+    checkpoints: Annotated[
+        str | None, Option(help="Steps to record, such as 10,100.  [default: ten a decade]")
+    ] = None,
+    solver: options.Solver = "fast",
+    scaling: options.Scaling = "auto",
+    initial_output: options.InitialOutput = "auto",
+    forecast: options.Forecast = "auto",
+    folds: options.Folds = "auto",
+    class_weight: options.ClassWeight = None,
+    dtype: options.Precision = "float32",
+    device: options.Device = "auto",
+    random_state: options.Seed = 0,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+    resume: Annotated[bool, Option("--resume", help="Continue the same command's interrupted fit.")] = False,
+    report: Annotated[bool, Option(help="Whether to write report.html.")] = True,
+    save_every: Annotated[
+        float, Option(min=0, help="Seconds between saves of progress.")
+    ] = settings.SAVE_EVERY,
+    as_json: options.Json = False,
+) -> None:
+    """Train on DATA, save the run, and report the forecast, the curves and the paper's bound."""
+    given = dict(locals())
+    chosen = _settings(given) | {
+        "width": number(width),
+        "depth": number(depth),
+        "step_size": number(step_size),
+        "checkpoints": None if checkpoints is None else list(map(number, checkpoints.split(","))),
+        "random_state": random_state,
+    }
+    destination = Destination(out, overwrite, resume, report)
+    with one_message("Interrupted. Repeat the command with --resume to go on from the last save."):
+        destination.check(Path(data), test)
+        from gapcast.cli.loading import load_job
+
+        job = load_job(DataRequest.of(given), random_state)
+        from gapcast.cli.fitting import run_job
+
+        run_job(job, model, chosen, destination, save_every, as_json)
+
+
+def sweep(
+    data: options.Data,
+    config: Annotated[
+        Path | None, Option(callback=read_config, is_eager=True, help="A TOML file of DATA and any options.")
+    ] = None,
+    width: Annotated[list[str] | None, Option(metavar=_LIST, help="Widths, such as 64,256.")] = None,
+    depth: Annotated[list[str] | None, Option(metavar=_LIST, help="Depths, such as 1-3.")] = None,
+    step_size: Annotated[
+        list[str] | None, Option(metavar=_LIST, help="Step sizes, such as 0.1,auto.")
+    ] = None,
+    rows: Annotated[list[str] | None, Option(metavar=_LIST, help="Sample sizes.  [default: all]")] = None,
+    label_noise: Annotated[list[str] | None, Option(metavar=_LIST, help="Shares of labels to flip.")] = None,
+    seed: Annotated[
+        list[str] | None,
+        Option("--seeds", "--seed", "--random-state", metavar=_LIST, help="The seeds, such as 0-4."),
+    ] = None,
+    target: options.Target = None,
+    classes: options.Classes = None,
+    test: options.Test = None,
+    group: options.Group = None,
+    drop: options.Drop = None,
+    keep: options.Keep = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = options.UTF8,
+    decimal: options.Decimal = "auto",
+    date_order: options.DateOrder = "auto",
+    data_dir: options.DataDir = None,
+    model: options.Model = "network",
+    activation: options.Activation = None,
+    steps: options.Steps = "auto",
+    solver: options.Solver = "fast",
+    scaling: options.Scaling = "auto",
+    initial_output: options.InitialOutput = "auto",
+    forecast: options.Forecast = "auto",
+    folds: options.Folds = "auto",
+    class_weight: options.ClassWeight = None,
+    dtype: options.Precision = "float32",
+    device: options.Device = "auto",
+    jobs: options.Jobs = None,
+    threads: options.Threads = 1,
+    scheduler: options.Scheduler = None,
+    out: Annotated[Path | None, Option(help="The folder.  [default: one in gapcast-sweeps]")] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Fit a grid of settings on DATA, into one table and a plot. Cells that are in the folder are kept."""
+    given = dict(locals())
+    with one_message("Interrupted. Repeat the command to go on; finished cells are kept."):
+        if data.lower().endswith(".toml"):
+            raise InputError(f"DATA is the file of rows. Give a file of options as --config {data}.")
+        grid = {
+            axis: numbers(f"--{axis.replace('_', '-')}", given[axis]) for axis in settings.AXES if given[axis]
+        }
+        if out is not None:
+            check_writable(out)
+            refuse_to_replace_data(out, (cells.MANIFEST, cells.TABLE, cells.PLOT), Path(data), test)
+        from gapcast.cli.loading import load_job
+
+        job = load_job(DataRequest.of(given | {"rows": None}), seed=0)
+        from gapcast.cli.sweeping import run_sweep
+
+        how = {name: given[name] for name in ("overwrite", "jobs", "threads", "scheduler")}
+        run_sweep(job, model, _settings(given), grid, out, how, as_json)
+
+
+def demo(
+    out: options.Out = None, overwrite: options.Overwrite = False, as_json: options.Json = False
+) -> None:
+    """Forecast the test loss on scikit-learn's digits, then check it on rows that were kept aside."""
+    destination = Destination(out, overwrite)
+    with one_message():
+        destination.check()
+        from gapcast.cli.fitting import run_job
+        from gapcast.cli.loading import demo_job
+
+        run_job(demo_job(), "network", {}, destination, settings.SAVE_EVERY, as_json)
+
+
+def _settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the estimator that `fit` and `sweep` take alike."""
+    return {name: given[name] for name in _AS_TYPED} | {
+        "activation": given["activation"] or "auto",
+        "steps": number(given["steps"]),
+        "forecast": None if given["forecast"] == "none" else given["forecast"],
+        "folds": number(given["folds"]),
+    }

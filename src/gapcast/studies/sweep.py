@@ -1,0 +1,76 @@
+"""Measure a grid of fits into one table. With a folder, finished cells are kept and never repeated."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gapcast.plots.style import save_figure
+from gapcast.plots.sweeps import draw_sweep
+from gapcast.store.cells import PLOT, TABLE, CellStore, Record
+from gapcast.store.spreadsheet import write_csv
+from gapcast.store.staging import write_files
+from gapcast.studies.grid import Problem
+from gapcast.studies.workers import Failure, Workers
+
+
+def sweep(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    grid: Mapping[str, Any],
+    *,
+    groups: Any = None,
+    eval_set: Any = None,
+    folder: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    jobs: int | None = None,
+    threads: int = 1,
+    scheduler: str | None = None,
+    on_cell: Callable[[int, int], object] | None = None,
+) -> pd.DataFrame:
+    """Fit `estimator` in each cell of `grid`, and return one row a cell. See docs/sweeps.md.
+
+    `grid` maps any of width, depth, step_size, rows, label_noise and seed to their values. `on_cell` is
+    called with how many cells have ended, and how many there are.
+    """
+    workers, problem = Workers(jobs, threads, scheduler), Problem.read(estimator, X, y, groups, eval_set)
+    cells = problem.cells(grid)
+    kept = None if folder is None else CellStore(Path(folder), problem.identity, overwrite)
+    records = {index: record for index, cell in enumerate(cells) if kept and (record := kept.read(cell))}
+    # The largest first, so that no worker is left alone with one at the end.
+    waiting = sorted(set(range(len(cells))) - set(records), key=lambda index: (-cells[index]["rows"], index))
+    tasks = {index: partial(Problem.measure, cell=cells[index]) for index in waiting}
+    task_bytes = 1e9 + 32 * len(problem.y) * getattr(problem.X, "shape", (1,))[-1]
+    on_cell = on_cell or (lambda ended, total: None)
+    on_cell(len(records), len(cells))
+    for index, outcome in workers.run(tasks, problem, problem.estimator.device, task_bytes):
+        if isinstance(outcome, Failure):
+            records[index] = {"status": "failed", "notes": outcome.message}
+        else:
+            records[index] = {"status": "done", **outcome}
+            if kept:
+                kept.write(cells[index], records[index])
+        on_cell(len(records), len(cells))
+    table = _tabulate([cell | records[index] for index, cell in enumerate(cells)])
+    if kept and (table["status"] == "done").any():
+        _publish(table, kept.folder)
+    return table
+
+
+def _tabulate(records: list[Record]) -> pd.DataFrame:
+    table = pd.DataFrame(records, columns=list(max(records, key=len)))
+    if "clean_test_loss" in table:
+        for score in ("loss", "error"):
+            table[f"clean_test_{score}"] = table[f"clean_test_{score}"].fillna(table[f"test_{score}"])
+    return table.astype({"steps": "Int64"}) if "steps" in table else table
+
+
+def _publish(table: pd.DataFrame, folder: Path) -> None:
+    # A column that mixes "auto" with numbers is written as text.
+    plain = table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], str))
+    figure = draw_sweep(table)
+    write_files({folder / TABLE: partial(write_csv, plain), folder / PLOT: partial(save_figure, figure)})

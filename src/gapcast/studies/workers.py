@@ -1,0 +1,135 @@
+"""Run independent tasks in this machine's processes or on a Dask cluster, with the same results on both."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import joblib
+import psutil
+import torch
+from threadpoolctl import threadpool_limits
+
+from gapcast import rules
+from gapcast.devices import find_device
+from gapcast.errors import InputError
+
+Key = TypeVar("Key")
+Shared = TypeVar("Shared")
+Result = TypeVar("Result")
+
+_RULES = {"jobs": rules.optional(rules.whole(1, 1024)), "threads": rules.whole(1, 1024)}
+_CONNECT_SECONDS = 10
+_DIED = "Its worker died, perhaps for lack of memory."
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        return cls(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
+
+
+@dataclass(frozen=True)
+class Workers:
+    jobs: int | None = None
+    """Tasks at once on this machine. By default as many as its cores and memory allow, or one on a GPU."""
+    threads: int = 1
+    """For each task. It is the same everywhere, because it decides the last digits of a sum."""
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        rules.enforce(_RULES, asdict(self))
+        if self.scheduler is not None and self.jobs is not None:
+            raise InputError("--jobs is for this machine. A cluster runs as many tasks as it has threads.")
+
+    def run(
+        self, tasks: Mapping[Key, Callable[[Shared], Result]], shared: Shared, device: str, task_bytes: float
+    ) -> Iterator[tuple[Key, Result | Failure]]:
+        """Each task's outcome, as it ends. `shared` goes to a worker once, and `task_bytes` is a guess."""
+        calls = {key: partial(_attempt, key, task, self.threads) for key, task in tasks.items()}
+        if self.scheduler is not None:
+            return _on_cluster(calls, shared, self.scheduler) if calls else iter(())
+        cores = joblib.cpu_count() // self.threads if find_device(device).type == "cpu" else 1
+        if (self.jobs or cores) <= 1:
+            return (call(shared) for call in calls.values())
+        room = max(1, int(psutil.virtual_memory().available / task_bytes))
+        return self._in_processes(calls, shared, self.jobs or min(cores, room))
+
+    def _in_processes(
+        self, calls: Mapping[Key, Callable[[Shared], Any]], shared: Shared, jobs: int
+    ) -> Iterator[tuple[Key, Any]]:
+        """A worker's death breaks the whole pool, so the tasks that were running then go again one by one."""
+        waiting, suspects = dict(calls), 0
+        # With fewer than two, joblib would work in this process, which a crash would end.
+        processes = max(2, min(jobs, len(calls)))
+        while waiting:
+            batch = dict(islice(waiting.items(), 1 if suspects else None))
+            with joblib.parallel_config("loky", inner_max_num_threads=self.threads):
+                pool = joblib.Parallel(
+                    processes, return_as="generator_unordered", batch_size=1, pre_dispatch=jobs
+                )
+            try:
+                for key, outcome in pool(joblib.delayed(call)(shared) for call in batch.values()):
+                    del waiting[key]
+                    yield key, outcome
+            except BrokenExecutor:
+                if len(batch) > 1:
+                    suspects = jobs
+                    continue
+                (key,) = batch
+                del waiting[key]
+                yield key, Failure(_DIED)
+            suspects = max(0, suspects - 1)
+
+
+def _attempt(
+    key: Key, task: Callable[[Shared], Result], threads: int, shared: Shared
+) -> tuple[Key, Result | Failure]:
+    before = torch.get_num_threads()
+    try:
+        with threadpool_limits(threads):
+            torch.set_num_threads(threads)
+            return key, task(shared)
+    except Exception as error:
+        return key, Failure.of(error)
+    finally:
+        torch.set_num_threads(before)
+
+
+def _on_cluster(
+    calls: Mapping[Key, Callable[[Shared], Any]], shared: Shared, address: str
+) -> Iterator[tuple[Key, Any]]:
+    try:
+        from distributed import Client, KilledWorker, as_completed
+    except ImportError as error:
+        raise InputError(
+            "--scheduler needs Dask. Install gapcast with its extra, as in '.[cluster]'."
+        ) from error
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address!r}: {error}") from error
+    with client:
+        if not client.nthreads():
+            warnings.warn(f"The scheduler at {address} has no workers yet. Waiting for one.", stacklevel=2)
+        # As a task, so that the scheduler can send it again. Scattered data would die with its worker.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            held = client.submit(partial(_same, shared), pure=False)
+        keys = {client.submit(call, held, pure=False): key for key, call in calls.items()}
+        for future in as_completed(keys, loop=client.loop):
+            try:
+                outcome = future.result()[1]
+            except Exception as error:
+                outcome = Failure(_DIED) if isinstance(error, KilledWorker) else Failure.of(error)
+            yield keys.pop(future), outcome
+
+
+def _same(value: Shared) -> Shared:
+    return value
