@@ -90,9 +90,10 @@ class FastSolver(Resumable):
                 self._replay(origin, spent)
 
     def _watch_curvature(self) -> None:
-        hint = self.path.step_size * self._strider.secants.curvature_hint
+        curvature, direction = self._strider.secants.stiffest()
+        hint = self.path.step_size * curvature
         if hint > max(_WATCH, 1.5 * self._probe.value):
-            self._probe.measure(self.path, self._strider.secants.stiff_direction)
+            self._probe.measure(self.path, direction)
         elif max(hint, self._probe.value) > _WATCH:
             self._probe.measure(self.path)
 

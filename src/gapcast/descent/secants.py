@@ -1,24 +1,29 @@
 """Anderson acceleration for the implicit equation of a stride, with a memory that outlives the stride."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gapcast.arrays import Floats
 from gapcast.models.base import Model
-from gapcast.resumable import Resumable
+from gapcast.resumable import Resumable, Snapshot
 
-MEMORY = 8
+# Pairs held. Each costs time at every iteration, so there are more only once a stride needs many.
+_FEWEST, _MOST = 8, 64
+_MOST_BYTES = 2**29
+_EASY_ITERATIONS = 2
 # Pairs from earlier strides describe an older Hessian, so they are damped more and yield to new ones.
 _FRESH_DAMPING = 1e-5
 _STALE_DAMPING = 1e-2
+_AGEING = 1.3
 
 
-def inner_products(model: Model, left: Tensor, right: Tensor) -> Floats:
+def most_pairs(state_bytes: int) -> int:
+    return max(_FEWEST, min(_MOST, _MOST_BYTES // (2 * state_bytes)))
+
+
+def inner_products(model: Model, left: Tensor, right: Tensor) -> Tensor:
     """Every inner product of two stacks of states, (a, runs, size) and (b, runs, size), as (runs, a, b)."""
     left, right = model.pair(left, right)
-    products = torch.bmm(left.transpose(0, 1), right.permute(1, 2, 0))
-    return products.cpu().numpy().astype(np.float64)
+    return torch.bmm(left.transpose(0, 1), right.permute(1, 2, 0)).double()
 
 
 class Secants(Resumable):
@@ -28,60 +33,80 @@ class Secants(Resumable):
     the Hessian H. Knowing H there is enough to solve (I + h·H) z = r in a couple of gradients.
     """
 
-    _progress = ("_pairs", "_gram", "_damping", "_added")
+    _progress = ("_damping", "_slots")
 
     def __init__(self, model: Model, like: Tensor) -> None:
         self._model = model
-        # Pair j sits in rows 2j and 2j + 1.
-        self._pairs = like.new_zeros(2 * MEMORY, *like.shape)
-        self._gram = np.zeros((len(like), 2 * MEMORY, 2 * MEMORY))
-        self._damping = np.zeros(MEMORY)
-        self._added = 0
-        self.curvature_hint = 0.0
-        """‖y‖²/|s·y| of the latest stride's pairs: a free guess at the largest eigenvalue of H."""
-        self.stiff_direction = self._pairs[1]
-        """The y that gave the hint."""
+        most = most_pairs(like.nbytes)
+        # Pair j sits in rows 2j and 2j + 1. Only the rows in use are ever touched.
+        self._pairs = like.new_empty(2 * most, *like.shape)
+        self._gram = like.new_empty(len(like), 2 * most, 2 * most, dtype=torch.float64)
+        self._damping = self._gram.new_zeros(most)
+        self._slots: list[int] = []
+        """Those in use, oldest first."""
+        self._fresh = 0
+
+    def snapshot(self) -> Snapshot:
+        known, gram = self._known()
+        return super().snapshot() | {"pairs": known, "gram": gram}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        for part, saved in zip(self._known(), (snapshot["pairs"], snapshot["gram"]), strict=True):
+            part.copy_(saved)
 
     def forget(self) -> None:
-        self._added = 0
-        self.curvature_hint = 0.0
+        self._slots, self._fresh = [], 0
 
     def age(self) -> None:
         """Start a new stride."""
-        self._damping[:] = _STALE_DAMPING
-        self.curvature_hint = 0.0
+        self._damping.mul_(_AGEING).clamp_(_STALE_DAMPING, 1 / _FRESH_DAMPING)
+        self._fresh = 0
 
     def add(self, correction: Tensor, before: Tensor, after: Tensor) -> None:
         """Learn from the gradients before and after `correction` was subtracted."""
-        slot = self._added % MEMORY
-        self._added += 1
-        s, y = 2 * slot, 2 * slot + 1
-        pair, known = self._pairs[s : y + 1], self._known()
+        room = len(self._damping) if self._fresh >= _EASY_ITERATIONS else _FEWEST
+        slot = len(self._slots) if len(self._slots) < room else self._slots.pop(0)
+        self._slots.append(slot)
+        self._fresh += 1
+        rows, (known, gram) = slice(2 * slot, 2 * slot + 2), self._known()
+        pair = known[rows]
         pair[0] = correction
         torch.sub(before, after, out=pair[1])
         products = inner_products(self._model, known, pair)
-        self._gram[:, : len(known), s : y + 1] = products
-        self._gram[:, s : y + 1, : len(known)] = products.mT
-        self._damping[slot] = _FRESH_DAMPING
-        hint = float((products[:, y, 1] / (abs(products[:, y, 0]) + 1e-300)).max())
-        if hint > self.curvature_hint:
-            self.curvature_hint, self.stiff_direction = hint, pair[1]
+        gram[:, :, rows], gram[:, rows] = products, products.mT
+        self._damping[slot].fill_(_FRESH_DAMPING)
 
-    def solve_(self, residual: Tensor, h: float) -> None:
-        """Replace r by z ≈ (I + h·H)⁻¹ r, taking H as zero in directions not yet seen."""
-        known = self._known()
-        count = len(known) // 2
-        if not count:
+    def solve_(self, residual: Tensor, h: float, noise: Tensor) -> None:
+        """Replace r by z ≈ (I + h·H)⁻¹ r, taking H as zero in directions not yet seen.
+
+        `noise` is the squared length of each run's rounding error in h·y, (runs, 1). A run that has
+        converged while others go on makes pairs of nothing else, which must not be believed.
+        """
+        if not self._slots:
             return
-        # Fit r by the images s + h·y, and swap the fitted part for the same combination of the s.
-        to_images = np.eye(count).repeat(2, axis=1)
-        to_images[:, 1::2] *= h
-        normal = to_images @ self._gram[:, : 2 * count, : 2 * count] @ to_images.T
-        diagonal = np.einsum("rii->ri", normal)
-        diagonal += abs(diagonal) * self._damping[:count] + 1e-300
-        fit = np.linalg.solve(normal, to_images @ inner_products(self._model, known, residual[None]))
-        weights = torch.from_numpy(fit.mT).to(residual)
-        residual.unsqueeze(1).baddbmm_(weights, known[1::2].transpose(0, 1), alpha=-h)
+        known, gram = self._known()
 
-    def _known(self) -> Tensor:
-        return self._pairs[: 2 * min(self._added, MEMORY)]
+        def images(products: Tensor) -> Tensor:
+            return torch.add(products[:, ::2], products[:, 1::2], alpha=h)
+
+        # Fit r by the images s + h·y, and swap the fitted part for the same combination of the s.
+        normal = images(images(gram).mT)
+        diagonal = normal.diagonal(dim1=1, dim2=2)
+        diagonal.addcmul_(diagonal.abs(), self._damping[: len(self._slots)]).add_(noise)
+        fit, _ = torch.linalg.solve_ex(normal, images(inner_products(self._model, known, residual[None])))
+        residual.unsqueeze(1).baddbmm_(fit.mT.to(residual), known[1::2].transpose(0, 1), alpha=-h)
+
+    def stiffest(self) -> tuple[float, Tensor | None]:
+        """‖y‖²/|s·y| over the latest stride's pairs, a free guess at H's largest eigenvalue; and that y."""
+        if not self._fresh:
+            return 0.0, None
+        _, gram = self._known()
+        hints = gram.diagonal(0, 1, 2)[:, 1::2] / (gram.diagonal(1, 1, 2)[:, ::2].abs() + 1e-300)
+        by_slot = hints.amax(0).tolist()
+        slot = max(self._slots[-self._fresh :], key=by_slot.__getitem__)
+        return by_slot[slot], self._pairs[2 * slot + 1]
+
+    def _known(self) -> tuple[Tensor, Tensor]:
+        rows = 2 * len(self._slots)
+        return self._pairs[:rows], self._gram[:, :rows, :rows]

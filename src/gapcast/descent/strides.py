@@ -33,6 +33,8 @@ _SOLVE_SHARE = 0.5
 # The estimated error of all strides together may reach these, well under what the solver promises.
 _TOTAL_TOLERANCE = 4e-3
 _TOTAL_LOSS_TOLERANCE = 6e-4
+# Rounding in a gradient, in units of ε·G0²·‖w − w_0‖/√n. Values from 0.03 to 0.3 do equally well.
+_ROUNDING = 0.08
 _MAX_ITERATIONS = 40
 _MAX_GROWTH = 1.7
 _TIME_OFFSET = 4
@@ -77,6 +79,7 @@ class Strider(Resumable):
 
     def __init__(self, path: Path) -> None:
         self._model = path.objective.model
+        self._resolution = torch.finfo(path.state.dtype).eps / math.sqrt(path.outputs.shape[1])
         self.secants = Secants(self._model, path.state)
         # A ring: move number j is in row j % ORDER.
         self._moves = path.state.new_zeros(ORDER, *path.state.shape)
@@ -147,15 +150,18 @@ class Strider(Resumable):
         self._combine(np.stack([formula.predicted, formula.lag]), out=self._work[_PREDICTED:])
         self._offset.zero_()
         self.secants.age()
+        rounding = _ROUNDING * self._resolution * h * self._model.lipschitz**2 * self._distance[:, None]
+        noise = torch.from_numpy(rounding**2 + _TINY).to(self._work.device)
         for iteration in range(_MAX_ITERATIONS):
             torch.add(self._predicted, self._offset, out=self._trial).add_(self._position)
             outputs = path.objective.gradient(self._trial, self._gradient)
             if iteration:
                 self.secants.add(self._fix, self._last_gradient, self._gradient)
             torch.add(self._offset, self._lag, out=self._fix).add_(self._gradient, alpha=h)
-            self.secants.solve_(self._fix, h)
+            self.secants.solve_(self._fix, h, noise)
             self._offset.sub_(self._fix)
-            products = inner_products(self._model, self._work[:_LAG], self._work[:_LAG])
+            # The only numbers that an iteration reads from the device: they say whether to go on.
+            products = inner_products(self._model, self._work[:_LAG], self._work[:_LAG]).cpu().numpy()
             unsolved, offset = self._in_tolerances(products)
             if not math.isfinite(unsolved + offset):
                 break

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from gapcast import settings
+from gapcast.descent.secants import most_pairs
 from gapcast.devices import require_device_memory
 from gapcast.errors import InputError
 from gapcast.rules import POSITIVE, Rule, either, enforce, one_of, optional, whole
@@ -31,8 +32,8 @@ _RULES: dict[str, Rule] = {
     "decimal": one_of(*get_args(settings.Decimal)),
     "date_order": one_of(*get_args(settings.DateOrder)),
 }
-# Copies of the state that a solver holds, with its checkpoints and passing values.
-_STATES = {"fast": 42, "exact": 7}
+# Copies of the state that a solver holds, with its checkpoints and passing values but not its secants.
+_STATES = {"fast": 26, "exact": 7}
 
 
 def check_settings(chosen: Mapping[str, Any]) -> None:
@@ -49,6 +50,7 @@ def check_settings(chosen: Mapping[str, Any]) -> None:
 
 
 def check_memory(inputs: torch.Tensor, parameters: int, runs: int, state_size: int, solver: str) -> None:
-    numbers = 8 * parameters + runs * (_STATES[solver] * state_size + 10 * len(inputs))
+    secants = 2 * most_pairs(runs * state_size * inputs.element_size()) if solver == "fast" else 0
+    numbers = 8 * parameters + runs * ((_STATES[solver] + secants) * state_size + 10 * len(inputs))
     advice = "Lower --width, --depth or --folds, use fewer --rows, or take --solver exact."
     require_device_memory(numbers * inputs.element_size(), advice, inputs.device)

@@ -119,7 +119,9 @@ def hardt(run: Run) -> Bound:
             if step_size * steps * G <= radius or not G < 1e9:
                 break
             radius = 1.001 * step_size * steps * G
-        if not (step_size * steps * G <= radius and step_size * (G**2 / 4 + H) <= 2 and G < 1e9):
+        else:
+            G = math.inf
+        if not (G < 1e9 and step_size * (G**2 / 4 + H) <= 2):
             reason = (
                 "The loss is not convex, and the run is too long or its steps too large for the general case."
             )
