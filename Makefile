@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+SOURCES ?= wheel git
+
+.PHONY: demo test lint check-install bench
 
 demo: .venv/installed
 	$(BIN)/gapcast demo
@@ -15,6 +17,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+check-install: .venv/installed
+	.ci/check-install $(SOURCES)
 
 # PARTS picks some of them, as in `make bench PARTS="step speed"`.
 bench: .venv/installed-bench

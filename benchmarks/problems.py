@@ -14,11 +14,15 @@ from gapcast.models.network import Network, draw_weights
 from gapcast.models.runs import Runs
 
 
+def all_images(name):
+    folder = os.environ.get("GAPCAST_DATA_DIR")
+    return load_images(name, folder and Path(folder))
+
+
 @cache
 def images(name, classes):
     """Pixels in [0, 1] and ±1 labels: training rows, then test rows."""
-    folder = os.environ.get("GAPCAST_DATA_DIR")
-    parts = [part.keep_classes(classes) for part in load_images(name, folder and Path(folder))]
+    parts = [part.keep_classes(classes) for part in all_images(name)]
     return [(part.features / 255, np.where(part.labels == classes[1], 1.0, -1.0)) for part in parts]
 
 
@@ -26,9 +30,11 @@ def unit(X):
     return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
-def build(X, signs, width=500, depth=2, activation="softplus", seed=0):
+def build(X, signs, width=500, depth=2, activation="softplus", seed=0, device="cpu"):
     weights = draw_weights(X.shape[1], width, depth, np.random.default_rng(seed))
-    *weights, inputs, labels = (torch.tensor(array, dtype=torch.float32) for array in (*weights, X, signs))
+    *weights, inputs, labels = (
+        torch.tensor(array, dtype=torch.float32, device=device) for array in (*weights, X, signs)
+    )
     return Network(weights, activation, inputs), Runs.unweighted(labels[None])
 
 

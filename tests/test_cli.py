@@ -1,11 +1,14 @@
+import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from commands import fit_json, gapcast, refusal
+from commands import fit_json, gapcast, predictions, refusal
+from samples import blobs
 from typer.testing import CliRunner
 
 from gapcast import NetworkClassifier, TangentClassifier
@@ -119,3 +122,27 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "--step-size" in result.stdout
     assert not loaded & {"torch", "numpy", "pandas", "sklearn", "matplotlib"}
+
+
+@pytest.mark.parametrize("classes", ["0-1,2-4", "1+0, 2 + 3"])
+def test_merged_classes_are_the_same_as_merged_labels(classes):
+    X, y = blobs(150, 6)
+    names = np.array([name.strip() for name in classes.split(",")])
+    frame, kept = pd.DataFrame(X.round(4), columns=list("abcdef")), y < (5 if "-" in classes else 4)
+    frame.assign(label=y).to_csv("all.csv", index=False)
+    frame.assign(label=names[(y > 1) * 1])[kept].to_csv("merged.csv", index=False)
+    merged = fit_json("all.csv", "--classes", classes, "--test", "all.csv", "--steps", 20, "--out", "run")
+    plain = fit_json("merged.csv", "--classes", classes, "--test", "merged.csv", "--steps", 20)
+    assert (merged["classes"], merged["history"]) == (list(names), plain["history"])
+    assert set(predictions("run", "all.csv")["prediction"]) == set(names)
+    assert f"in {kept.sum()} rows" in gapcast("audit", "run", "--test", "all.csv", "--json").stdout
+    assert "more than once: 2" in refusal("fit", "all.csv", "--classes", "0-2,2-5")
+    assert "into one" in refusal("fit", "all.csv", "--classes", "0-2")
+    assert "no class '7-9'" in refusal("fit", "all.csv", "--classes", "0-2,7-9")
+
+
+def test_the_version_and_shell_completion():
+    assert gapcast("--version").stdout == f"gapcast {version('gapcast')}\n"
+    words = {"_GAPCAST_COMPLETE": "complete_bash", "COMP_WORDS": "gapcast sweep --sch", "COMP_CWORD": "2"}
+    completed = subprocess.run([sys.executable, "-m", "gapcast"], env=os.environ | words, capture_output=True)
+    assert completed.stdout.split() == [b"--scheduler"]

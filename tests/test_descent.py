@@ -6,10 +6,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import network, noisy_rows, one_run, weights_of
+from samples import blobs, network, noisy_rows, one_run, weights_of
 from sklearn.datasets import load_digits
 
-from gapcast import DivergenceError
+from gapcast import DivergenceError, TangentClassifier
 from gapcast.descent import checkpoint_steps, descend, safe_step_size
 from gapcast.descent.curvature import CurvatureProbe
 from gapcast.descent.path import Objective, Path
@@ -186,3 +186,12 @@ def test_divergence_names_the_step_size_and_suggests_one_that_works(solver, acti
         point.loss.item() for point in descend(model, runs, error.suggested_step_size, range(100), "exact")
     ]
     assert losses == sorted(losses, reverse=True)
+
+
+def test_float32_needs_few_more_gradients_than_float64_late_in_a_batch_of_runs():
+    def fit(dtype):
+        return TangentClassifier(steps=10**6, folds=4, dtype=dtype).fit(*blobs(240, 5)).history_.iloc[-1]
+
+    single, double = fit("float32"), fit("float64")
+    assert single["gradients"] < 1.3 * double["gradients"] < 350
+    assert single["forecast_loss"] == pytest.approx(double["forecast_loss"], rel=0.01)

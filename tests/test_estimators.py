@@ -235,11 +235,3 @@ def test_bad_data_is_refused_and_leaves_no_stale_model():
             clf.fit(**{"X": X, "y": y} | arguments)
     with pytest.raises(NotFittedError):
         clf.predict(X)
-
-
-@both
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_a_gpu_gives_the_cpus_result(kind):
-    X, y = blobs(300, 3)
-    cpu, gpu = (kind(steps=1000, device=device).fit(X, y) for device in ("cpu", "cuda"))
-    assert_allclose(gpu.predict_proba(X), cpu.predict_proba(X), atol=5e-3)

@@ -1,42 +1,96 @@
+"""The docs are true to the product: their examples run, their links lead somewhere, and nothing is missing."""
+
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 import torch
+import typer
+from commands import gapcast as run
+from samples import mixed_table
+
+import gapcast
+from gapcast import plots
+from gapcast.cli.app import app
+from gapcast.studies.reproduce import STUDIES
+from gapcast.xor.growth import DIMS
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    {"cli"},
-    {"studies"},
-    {"report"},
-    {"estimators", "monitor"},
-    {"forecast", "theory", "xor"},
-    {"descent"},
-    {"models", "data", "store", "plots"},
-]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = "".join(page.read_text("utf-8") for page in PAGES)
+BLOCK = re.compile(r"```(sh|python|toml)\n(.*?)```", re.DOTALL)
+# Examples that take minutes run at a small size. The last of an option wins.
+SHRUNK = {
+    r"fit \S*mnist": "--rows 120 --width 8 --steps 20 --no-report",
+    "reproduce": "--quick --jobs 1",
+    "sweep": "--steps 20 --jobs 1",
+    "xor --growth": "--test-rows 20",
+}
 
 
-def test_imports_point_down():
-    above = set()
-    for layer in LAYERS:
-        for package in layer:
-            source = "".join(
-                path.read_text("utf-8") for path in (ROOT / "src/gapcast" / package).rglob("*.py")
-            )
-            assert not set(re.findall(r"from gapcast\.(\w+)", source)) & above, package
-        above |= layer
+def run_example(line, request):
+    program, *arguments = shlex.split(line, comments=True) or [None]
+    # CI itself runs make and pip, and test_workers.py the lines that need a cluster.
+    if program != "gapcast" or "--scheduler" in arguments:
+        assert program in (None, "make", "pip", "dask", "gapcast")
+        return
+    if "mnist" in line:
+        folder = request.getfixturevalue("fashion_dir" if "fashion" in line else "data_dir")
+        arguments += ["--data-dir", folder.parent if "fashion" in line else folder]
+    smaller = next((more for pattern, more in SHRUNK.items() if re.match(f"gapcast {pattern}", line)), "")
+    result = run(*arguments, *smaller.split())
+    assert result.exit_code == 0, (line, result.stderr)
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/modules.md", "docs/xor.md", "docs/report.md"]
+    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
-def test_the_python_examples_run(page):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), flags=re.DOTALL)
+def test_the_examples_run(page, request, monkeypatch):
+    # test_studies.py runs the other studies, and test_xor.py the growth at more sizes.
+    monkeypatch.setattr("gapcast.studies.reproduce.STUDIES", {"theorem2.3": STUDIES["theorem2.3"]})
+    for method in list(DIMS):
+        monkeypatch.setitem(DIMS, method, DIMS[method][:2])
+    for name, seed in [("table.csv", 0), ("later.csv", 1)]:
+        mixed_table(100, seed).rename(columns={"kind": "label", "price": "patient"}).to_csv(name, index=False)
+    mixed_table(9, 2).rename(columns={"price": "patient"}).to_excel("new.xlsx", index=False)
     names = {}
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        exec(example, names)
+        for language, example in BLOCK.findall(page.read_text("utf-8")):
+            if language == "python":
+                exec(example, names)
+            elif language == "toml":
+                Path(example.split()[1]).write_text(example)
+            else:
+                for line in example.replace("\\\n", " ").splitlines():
+                    run_example(line, request)
     if "clf" in names:
         assert names["clf"].forecast_.error < names["clf"].forecast_.baseline_error
-    else:
+    if "run" in names:
         assert names["run"].test_error < 0.01
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_references_name_every_option_and_public_name():
+    commands, api = ((ROOT / "docs" / name).read_text("utf-8") for name in ("cli.md", "api.md"))
+    settings = gapcast.NetworkClassifier().get_params()
+    for name, command in typer.main.get_command(app).commands.items():
+        section = commands.split(f"## `{name}`")[1].split("\n## ")[0] + commands.split("\n## `")[0]
+        for option in command.params:
+            known = option.name in settings and name in ("fit", "sweep")
+            spellings = [*option.opts, *option.secondary_opts]
+            assert (
+                known or not option.opts[0].startswith("-") or any(each in section for each in spellings)
+            ), (name, spellings)
+    assert not [name for name in [*gapcast.__all__, *settings] if f"`{name}" not in api]
+    assert not [name for name in plots.__all__ if f"`{name}`" not in MANUAL]

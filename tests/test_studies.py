@@ -11,7 +11,7 @@ from gapcast.studies.reproduce import STUDIES
 
 
 def reproduce(*names):
-    result = gapcast("reproduce", *names, "--quick", "--out", "paper", "--json")
+    result = gapcast("reproduce", *names, "--quick", "--jobs", 1, "--out", "paper", "--json")
     assert result.exit_code == 0, result.stderr
     return json.loads(result.stdout)["claims"]
 
@@ -36,10 +36,18 @@ def test_a_study_writes_its_figure_data_and_verdicts(name, fashion_dir):
 def test_finished_studies_are_kept_and_sizes_are_never_mixed(monkeypatch):
     first = reproduce("theorem2.3")
     assert pd.read_csv("paper/theorem2.3.csv").groupby("rows")["excess_loss"].mean().is_monotonic_decreasing
-    monkeypatch.setitem(STUDIES, "theorem2.3", replace(STUDIES["theorem2.3"], measure=None))
+    monkeypatch.setitem(STUDIES, "theorem2.3", replace(STUDIES["theorem2.3"], tasks=None))
     assert reproduce("theorem2.3") == first
     assert "from a quick run" in refusal("reproduce", "theorem2.3", "--out", "paper")
     assert "no study 'figure9'" in refusal("reproduce", "figure9")
+
+
+def test_a_failed_study_loses_no_other(monkeypatch):
+    monkeypatch.setitem(STUDIES, "figure4", replace(STUDIES["figure4"], tasks=lambda _: [lambda _: 1 / 0]))
+    message = refusal("reproduce", "figure4", "theorem2.3", "--quick", "--jobs", 1, "--out", "paper")
+    assert "figure4 failed: ZeroDivisionError" in message
+    assert [path.name for path in Path("paper").glob("*.csv")] == ["theorem2.3.csv"]
+    assert "Theorem 2.3" in Path("paper/reproduction.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(("slope", "verdict"), [(-0.6, "holds"), (-0.3, "holds loosely"), (0, "fails")])

@@ -229,3 +229,9 @@ def test_hardt_for_the_network_needs_small_steps_and_a_ball_that_holds_every_run
     assert [kind(0.99 * limit, 1), kind(1.01 * limit, 1)] == ["bound", "not applicable"]
     # G(ρ) > ρ·√(2/m), so no ball holds from ηT = 4 on.
     assert kind(0.1, 60) == "not applicable"
+
+
+def test_hardt_is_refused_when_the_search_for_a_ball_runs_out():
+    # Here max ρ/G(ρ) is 0.24763, just under ηT, so the search creeps on without end.
+    clf = fit(*unit_rows(20), activation="tanh", depth=2, steps=100, step_size=0.002478)
+    assert bound(clf, "Hardt et al. 2016")["kind"] == "not applicable"

@@ -57,8 +57,16 @@ def test_threads_and_the_dense_path_take_the_same_step(monkeypatch):
 
     alone = step(Quadratic._correlate)
     monkeypatch.setattr("gapcast.xor.quadratic._THREADED_BITS", 0)
-    for method in (Quadratic._correlate, Quadratic._correlate_densely):
+    for method in (Quadratic._correlate, lambda learner: learner._correlate_densely(learner.weights.T)):
         assert_allclose(step(method), alone, atol=1e-10)
+
+
+@given(st.integers(2, 200), st.integers(0, 2**40), st.integers(1, 150), st.sampled_from([0, 0.3, 1]))
+def test_dense_rows_are_the_packed_ones(dim, first, count, noise):
+    span = range(first, first + count)
+    drawn = Stream.of(0, TRAINING, dim, noise).dense(span, dim, DOUBLE)
+    for dense, packed in zip(drawn, rows(dim, span, noise=noise), strict=True):
+        assert_array_equal(dense, packed)
 
 
 def test_rows_are_uniform_and_labels_are_flipped_as_asked():

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from gapcast.devices import find_device
+from gapcast.devices import find_device, full_precision
 from gapcast.errors import InputError
 from gapcast.memory import require_memory
 from gapcast.theory import hypotheses
@@ -44,6 +44,7 @@ class Audit:
             raise InputError(reason)
         return Measures(self._run())
 
+    @full_precision()
     def conditions(
         self, left_out: int | str = 0, on_progress: Callable[[int], object] | None = None
     ) -> pd.DataFrame:
@@ -63,6 +64,7 @@ class Audit:
                 found.append(hypotheses.stability(self.measures.run, distances))
         return _table(found)
 
+    @full_precision()
     def constants(self) -> pd.DataFrame:
         if self._outside:
             return _table(
@@ -73,6 +75,7 @@ class Audit:
             )
         return _table(self.measures.constants())
 
+    @full_precision()
     def bounds(self, confidence: float = 0.95, test: Any = None, replay: int | None = None) -> pd.DataFrame:
         """`test` is (X, y), by default the fit's `eval_set`. C1 follows `replay` steps at most."""
         if not 0 < confidence < 1:
@@ -90,6 +93,7 @@ class Audit:
             found += rival_bounds(self.measures.run, self.measures.margin, delta)
         return _table(found)
 
+    @full_precision()
     def left_out(
         self, count: int | str = "all", on_progress: Callable[[int], object] | None = None
     ) -> pd.DataFrame:

@@ -23,6 +23,7 @@ from gapcast.data.rows import TrainingRows
 from gapcast.data.scaling import Scaler
 from gapcast.data.transformation import Transformation
 from gapcast.descent import safe_step_size
+from gapcast.devices import full_precision
 from gapcast.errors import InputError
 from gapcast.estimators.auditing import Audit, find_caveats
 from gapcast.estimators.checks import check_settings
@@ -107,7 +108,7 @@ class DescentClassifier(Predictor):
         # A failed refit must not leave the old weights beside new classes or columns.
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        with self._arithmetic():
+        with self._arithmetic(), full_precision():
             path = None if progress_file is None else Path(progress_file)
             self._fit(X, y, groups, eval_set, sample_weight, Progress(on_step, path, save_every))
         return self

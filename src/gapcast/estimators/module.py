@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from gapcast import settings
 from gapcast.arrays import Indices
 from gapcast.data.encoding import Values
-from gapcast.devices import find_device
+from gapcast.devices import find_device, full_precision
 from gapcast.errors import InputError
 from gapcast.estimators.auditing import Audit
 from gapcast.estimators.base import DescentClassifier
@@ -112,6 +112,7 @@ class ModuleClassifier(DescentClassifier):
             raise InputError("The module is not the one that this run trained: it gives other outputs.")
 
     @torch.no_grad()
+    @full_precision()
     def _first_outputs(self, inputs: NDArray[Any]) -> NDArray[Any]:
         """At the initial weights. They tell one design from another with the same shapes."""
         function = ModuleFunction(self._template)

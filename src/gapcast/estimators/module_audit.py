@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from gapcast.devices import find_device
 from gapcast.estimators.auditing import Audit
 from gapcast.theory.any_module import ntk_margin, sharpness
 from gapcast.theory.findings import Condition, Constant
@@ -35,9 +36,9 @@ class ModuleAudit(Audit):
         classifier, record = self._classifier, self._classifier.record_
         if len(classifier.classes_) > 2 or np.ptp(record.weights):
             return
-        rows = classifier.rows_for_module(torch.tensor(record.inputs))
-        top = sharpness(classifier.trained_module(), rows, record.labels)
+        rows, device = classifier.rows_for_module(torch.tensor(record.inputs)), find_device(classifier.device)
+        top = sharpness(classifier.trained_module().to(device), rows, record.labels)
         yield Constant("loss Hessian, highest", top.value, "measured", "At w_T.", top.residual)
-        margin = ntk_margin(classifier.initial_module(), rows, record.labels)
+        margin = ntk_margin(classifier.initial_module().to(device), rows, record.labels)
         yield Constant("γ, at least", margin.lower, "bound", "From a witness.")
         yield Constant("γ, at most", margin.upper, "bound", "From the dual.")

@@ -15,7 +15,7 @@ from torch import Tensor
 from gapcast.arrays import Floats
 from gapcast.data.encoding import Values
 from gapcast.data.transformation import Transformation
-from gapcast.devices import find_device
+from gapcast.devices import find_device, full_precision
 from gapcast.errors import InputError
 from gapcast.estimators.features import read_rows
 from gapcast.forecast.task import log_probabilities
@@ -76,6 +76,7 @@ class Predictor(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return self._outputs(self._read(X))
 
     @torch.inference_mode()
+    @full_precision()
     def _outputs(self, values: Values) -> Tensor:
         """(heads, n) in float64, so that a row's prediction does not depend on the rows beside it."""
         like = torch.empty(0, dtype=torch.float64, device=find_device(self.device))

@@ -19,6 +19,7 @@ from gapcast.descent import checkpoint_steps
 from gapcast.errors import InputError
 from gapcast.models.modules.function import ModuleFunction, evaluating
 from gapcast.models.modules.probe import probe
+from gapcast.monitor.losses import LossSum
 from gapcast.monitor.rows import LoopRows
 from gapcast.theory.any_module import gradient_norms, read_signs
 from gapcast.theory.findings import Bound
@@ -26,8 +27,6 @@ from gapcast.theory.gap import GapFormulas
 
 Record = dict[str, float]
 _CHECKPOINTS = frozenset(checkpoint_steps(settings.MAX_STEPS))
-# Losses wait this long to be read, so that a GPU is not stalled at every step.
-_PENDING = 128
 _RULES = dict.fromkeys(["every", "sample"], rules.optional(rules.whole(1, 10**12)))
 
 
@@ -58,9 +57,8 @@ class Monitor:
         self._parameters = [each for each in module.parameters() if each.requires_grad]
         self._initial = [each.detach().clone() for each in self._parameters]
         self.steps = 0
-        self._summed = self._weighted = self._largest_rate = 0.0
+        self._losses = LossSum()
         self._records: list[Record] = []
-        self._pending: list[tuple[Tensor | float, float]] = []
         self._rate: float | None = None
         self._before: Record | None = None
         self._first_outputs: list[Tensor] = []
@@ -82,12 +80,11 @@ class Monitor:
         if self._rate is None:
             self._remarks.add("Losses that came with no optimizer step before them were ignored.")
             return
-        self._pending.append((loss.detach() if isinstance(loss, Tensor) else loss, self._rate))
-        self._rate = None
+        loss = loss.detach() if isinstance(loss, Tensor) else loss
+        rate, self._rate = self._rate, None
         if self._before is not None:
-            self._record(self._before)
-        elif len(self._pending) >= _PENDING:
-            self._add_up(len(self._pending))
+            self._record(self._before, float(loss))
+        self._losses.add(loss, rate)
         self.steps += 1
 
     @property
@@ -99,11 +96,11 @@ class Monitor:
     def bounds(self) -> pd.DataFrame:
         """Eq. 5 and Eq. 8 now, with what weakens them or rules them out."""
         now = self._now()
-        found = self._formulas(self._weighted / self._summed if self._summed else 0).bounds(
-            self._summed, now["train_loss"]
-        )
-        if self._formulas(self._largest_rate).step_factor > 1:
-            found[1] = self._formulas(self._largest_rate).bounds(0, 0)[1]
+        found = self._formulas(
+            self._losses.weighted / self._losses.summed if self._losses.summed else 0
+        ).bounds(self._losses.summed, now["train_loss"])
+        if self._formulas(self._losses.largest_rate).step_factor > 1:
+            found[1] = self._formulas(self._losses.largest_rate).bounds(0, 0)[1]
         remarks = sorted({"The theorem is for the paper's network, not this module.", *self._remarks})
         found = [replace(each, note=" ".join([each.note, *remarks])) for each in found]
         if self._broken:
@@ -162,46 +159,43 @@ class Monitor:
             )
         self._first_outputs.clear()
 
-    def _record(self, measured: Record) -> None:
+    def _record(self, measured: Record, newest: float) -> None:
         """The newest loss is that of the weights which were `measured`, and is not yet part of the sum."""
-        self._add_up(len(self._pending) - 1)
-        loss = float(self._pending[0][0])
+        self._settle()
+        loss, summed = newest, self._losses.summed + newest
         if not self.steps:
             self._check_first_step(loss)
         if self._batched:
-            loss = (self._summed + loss - self._window[1]) / (self.steps + 1 - self._window[0])
-            self._window = self.steps + 1, self._summed + float(self._pending[0][0])
+            loss = (summed - self._window[1]) / (self.steps + 1 - self._window[0])
+            self._window = self.steps + 1, summed
         self._records.append(self._complete(measured, loss))
         self._before = None
         if self._log:
             self._log(self._records[-1] | {"lipschitz": self.lipschitz})
 
     def _now(self) -> Record:
-        self._add_up(len(self._pending))
+        self._settle()
         if not self._batched:
             loss = self._score(self._train)[0]
         elif self.steps > self._window[0]:
-            loss = (self._summed - self._window[1]) / (self.steps - self._window[0])
+            loss = (self._losses.summed - self._window[1]) / (self.steps - self._window[0])
         else:
             loss = self._records[-1]["train_loss"]
         return self._complete(self._measure(), loss)
 
     def _complete(self, measured: Record, loss: float) -> Record:
-        record = {"step": self.steps, "train_loss": loss, **measured, "summed_loss": self._summed}
+        record = {"step": self.steps, "train_loss": loss, **measured, "summed_loss": self._losses.summed}
         if "test_loss" in record:
             record["gap"] = record["test_loss"] - loss
         # With a rate that changes, η·Σ F̂ becomes Σ η·F̂.
-        return record if self._broken else record | {"gap_bound": self._formulas(1).eq5(self._weighted)}
+        return (
+            record if self._broken else record | {"gap_bound": self._formulas(1).eq5(self._losses.weighted)}
+        )
 
-    def _add_up(self, count: int) -> None:
-        for loss, rate in self._pending[:count]:
-            if not math.isfinite(value := float(loss)):
-                self._broken.add("A loss was not finite, and is missing from the sum.")
-                continue
-            self._summed += value
-            self._weighted += rate * value
-            self._largest_rate = max(self._largest_rate, rate)
-        del self._pending[:count]
+    def _settle(self) -> None:
+        self._losses.settle()
+        if not self._losses.all_finite:
+            self._broken.add("A loss was not finite, and is missing from the sum.")
 
     @torch.no_grad()
     def _measure(self) -> Record:

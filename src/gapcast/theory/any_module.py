@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from gapcast import rules
-from gapcast.devices import require_device_memory
+from gapcast.devices import full_precision, require_device_memory
 from gapcast.errors import InputError
 from gapcast.models.factors import kernel
 from gapcast.models.modules.function import ModuleFunction, differentiating, flatten
@@ -37,6 +37,7 @@ class Sharpness:
 
 
 @differentiating()
+@full_precision()
 def ntk(module: nn.Module, X: Any, X2: Any = None, *, chunk_rows: int | None = None) -> Tensor:
     """K[i, j] = ⟨∇Φ(X[i]), ∇Φ(X2[j])⟩ over the trainable parameters, as an (n, n2) tensor."""
     rules.enforce(_RULES, {"chunk_rows": chunk_rows})
@@ -65,6 +66,7 @@ def ntk(module: nn.Module, X: Any, X2: Any = None, *, chunk_rows: int | None = N
 
 
 @differentiating()
+@full_precision()
 def gradient_norms(module: nn.Module, X: Any, *, chunk_rows: int | None = None) -> Tensor:
     """‖∇Φ(x)‖ for each row. The largest, at the initial weights, is the paper's G0."""
     rules.enforce(_RULES, {"chunk_rows": chunk_rows})
@@ -87,6 +89,7 @@ def ntk_margin(module: nn.Module, X: Any, y: Any) -> margin.Margin:
 
 
 @differentiating()
+@full_precision()
 def sharpness(
     module: nn.Module, X: Any, y: Any, *, tolerance: float = 1e-4, chunk_rows: int | None = None
 ) -> Sharpness:
@@ -121,10 +124,13 @@ def _hessian(function: ModuleFunction, rows: Tensor, signs: Tensor) -> Callable[
     """Products with the Hessian of these rows' summed loss."""
     weights = [each.detach().requires_grad_() for each in function.weights]
     # cuDNN's recurrent layers have no second derivative.
-    with torch.backends.cudnn.flags(
-        enabled=not any(isinstance(each, nn.RNNBase) for each in function.module.modules())
-    ):
+    enabled = torch.backends.cudnn.enabled
+    recurrent = any(isinstance(each, nn.RNNBase) for each in function.module.modules())
+    try:
+        torch.backends.cudnn.enabled = enabled and not recurrent
         loss = -logsigmoid(signs * function(weights, rows)).sum()
+    finally:
+        torch.backends.cudnn.enabled = enabled
     slopes = torch.autograd.grad(loss, weights, create_graph=True, allow_unused=True)
     live = [index for index, slope in enumerate(slopes) if slope is not None and slope.requires_grad]
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.linalg
 import torch
 from scipy.special import expit
 
@@ -86,19 +85,21 @@ def arora(run: Run, delta: float) -> Bound:
         return Bound.inapplicable(
             name, "error", f"It inverts an n×n matrix, and the limit is {_MAX_KERNEL_ROWS:,} rows."
         )
-    units = torch.nn.functional.normalize(run.inputs.cpu())
-    matrix = units.new_empty(n, n)
+    units = torch.nn.functional.normalize(run.inputs)
+    matrix = units.new_zeros(n, n)
     for start in range(0, n, 512):
         cosines = (units[start : start + 512] @ units[start:].T).clamp_(-1, 1)
         matrix[start : start + 512, start:] = cosines.neg().acos_().mul_(cosines).div_(2 * math.pi)
     matrix.diagonal().fill_(0.5 + _JITTER)
-    # SciPy factorises in place, and reads only the half that was filled.
-    factor, failed = scipy.linalg.lapack.dpotrf(matrix.numpy().T, lower=True, overwrite_a=True, clean=False)
+    # In place, which the transposed layout allows. Only the half that was filled is read.
+    factor, failed = torch.linalg.cholesky_ex(
+        matrix.T, out=(matrix.T, matrix.new_zeros((), dtype=torch.int32))
+    )
     if failed:
         return Bound.inapplicable(name, "error", "Its kernel is singular on these rows.")
-    solved = scipy.linalg.solve_triangular(factor, run.signs.cpu().numpy(), lower=True, check_finite=False)
+    solved = torch.linalg.solve_triangular(factor, run.signs[:, None], upper=False)
     terms = {
-        "complexity": math.sqrt(2 * (solved**2).sum() / n),
+        "complexity": math.sqrt(2 * float(solved.square().sum()) / n),
         "confidence": math.sqrt(math.log(n / delta) / n),
     }
     note = f"{only_relu(run)} It uses their own kernel on unit rows, and is for the square loss, run to zero."

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gapcast.models.factors import Factors, kernel
 from gapcast.xor.learner import Learner, Options
-from gapcast.xor.samples import Rows
+from gapcast.xor.samples import Stream
 
 # Glasgow's θ, the scale of the initial weights.
 _SCALE = 0.1
@@ -34,8 +34,8 @@ class Relu(Learner):
     def weights(self) -> Tensor:
         return self._first
 
-    def margins(self, rows: Rows) -> Tensor:
-        inputs, labels = rows.dense(self.options.dim, self._like)
+    def margins(self, stream: Stream, rows: range) -> Tensor:
+        inputs, labels = stream.dense(rows, self.options.dim, self._like)
         return labels * ((inputs @ self._first.T).relu_() @ self._second)
 
     def advance(self, steps: int) -> None:
@@ -70,8 +70,8 @@ class Kernel(Learner):
     def weights(self) -> Tensor:
         return self._change
 
-    def margins(self, rows: Rows) -> Tensor:
-        inputs, labels = rows.dense(self.options.dim, self._like)
+    def margins(self, stream: Stream, rows: range) -> Tensor:
+        inputs, labels = stream.dense(rows, self.options.dim, self._like)
         return labels * self._features(inputs).push([self._change[None]])[0]
 
     def advance(self, steps: int) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gapcast.xor.samples import TEST, TRAINING, WEIGHTS, Rows, Stream, chunks
+from gapcast.xor.samples import TEST, TILE, TRAINING, WEIGHTS, Stream, chunks
 
-_CHUNK_NUMBERS = 2**20
+# On a CPU a chunk should stay in cache; a GPU wants few, large calls.
+_CPU_CHUNK, _GPU_CHUNK = 2**20, 2**27
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class Options:
     label_noise: float = 0.0
     test_rows: int = 10_000
     chunk_rows: int | None = None
+
+
+def dense_rows(options: Options, like: Tensor) -> int:
+    """How many rows to unpack at once."""
+    numbers = _CPU_CHUNK if like.is_cpu else _GPU_CHUNK
+    return options.chunk_rows or TILE * max(1, numbers // TILE // (options.dim + options.width))
 
 
 class Learner(ABC):
@@ -41,7 +48,7 @@ class Learner(ABC):
 
     @staticmethod
     def bytes_needed(options: Options, like: Tensor) -> int:
-        return 40 * options.width * options.dim + 16 * (options.chunk_rows or 256) * (
+        return 40 * options.width * options.dim + 16 * max(256, dense_rows(options, like)) * (
             options.dim + options.width
         )
 
@@ -51,8 +58,8 @@ class Learner(ABC):
         """The first layer, (width, dim)."""
 
     @abstractmethod
-    def margins(self, rows: Rows) -> Tensor:
-        """y·Φ, or a positive multiple of it, for the rows in the range."""
+    def margins(self, stream: Stream, rows: range) -> Tensor:
+        """y·Φ, or a positive multiple of it."""
 
     @abstractmethod
     def advance(self, steps: int) -> None:
@@ -65,15 +72,13 @@ class Learner(ABC):
     def count_mistakes(self) -> int:
         """On the same clean rows at every step. An output of zero is a mistake."""
         rows, stream = self.options.test_rows, Stream.of(self.options.seed, TEST, self.options.dim)
-        return rows - sum(
-            int((self.margins(stream.take(part)) > 0).sum()) for part in chunks(range(rows), self._chunk_rows)
+        return rows - int(
+            sum((self.margins(stream, part) > 0).sum() for part in chunks(range(rows), self._chunk_rows))
         )
 
     @property
     def _chunk_rows(self) -> int:
-        return self.options.chunk_rows or 64 * max(
-            1, _CHUNK_NUMBERS // 64 // (self.options.dim + self.options.width)
-        )
+        return dense_rows(self.options, self._like)
 
     def _fresh(self, rows: int) -> range:
         self._rows_used += rows
@@ -82,7 +87,7 @@ class Learner(ABC):
     def _draw(self, rows: int, chunk_rows: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Fresh inputs and labels, a chunk at a time."""
         for part in chunks(self._fresh(rows), chunk_rows or self._chunk_rows):
-            yield self._stream.take(part).dense(self.options.dim, self._like)
+            yield self._stream.dense(part, self.options.dim, self._like)
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.from_numpy(self._weights_rng.standard_normal(shape)).to(self._like.device)

@@ -15,7 +15,7 @@ from torch import Tensor
 from gapcast.arrays import Floats
 from gapcast.xor.learner import Learner, Options
 from gapcast.xor.lookup import LANES, correlate, project
-from gapcast.xor.samples import TILE, Rows, chunks
+from gapcast.xor.samples import TILE, Stream, chunks
 
 # Enough rows to pay for building each table, and few enough for their products to stay in cache.
 _CHUNK_ROWS = 2048
@@ -41,6 +41,8 @@ class Quadratic(Learner):
 
     @staticmethod
     def bytes_needed(options: Options, like: Tensor) -> int:
+        if not like.is_cpu:
+            return Learner.bytes_needed(options, like)
         each_thread = options.dim * ((options.chunk_rows or _CHUNK_ROWS) // 8 + 8 * LANES)
         return 56 * options.dim * (options.width + LANES) + torch.get_num_threads() * each_thread
 
@@ -61,12 +63,17 @@ class Quadratic(Learner):
     def weights(self) -> Tensor:
         return torch.from_numpy(self._columns.T)
 
-    def margins(self, rows: Rows) -> Tensor:
+    def margins(self, stream: Stream, rows: range) -> Tensor:
+        if self._on_device is not None:
+            inputs, labels = stream.dense(rows, self.options.dim, self._like)
+            positive, negative = (inputs @ self._on_device).double().square_().chunk(2, dim=1)
+            return labels * (positive - negative).sum(1)
+        taken = stream.take(rows)
         products = np.hstack(
-            [project(rows.tiles, *group) for group in zip(self._packed, self._totals, strict=True)]
+            [project(taken.tiles, *group) for group in zip(self._packed, self._totals, strict=True)]
         )
         outputs = (np.square(products[:, : self.options.width], dtype=float) * self._signs).sum(1)
-        return torch.from_numpy((rows.labels * outputs)[rows.labels != 0])
+        return torch.from_numpy((taken.labels * outputs)[taken.labels != 0])
 
     def advance(self, steps: int) -> None:
         for _ in range(steps):
@@ -95,7 +102,7 @@ class Quadratic(Learner):
 
     @property
     def _chunk_rows(self) -> int:
-        return self.options.chunk_rows or _CHUNK_ROWS
+        return (self.options.chunk_rows or _CHUNK_ROWS) if self._like.is_cpu else super()._chunk_rows
 
     def _population(self) -> Floats:
         """Appendix E.3: the sum and difference of the first two coordinates grow by 1 ± γ a step."""
@@ -113,6 +120,9 @@ class Quadratic(Learner):
         )
 
     def _pack(self) -> None:
+        self._on_device = None if self._like.is_cpu else torch.from_numpy(self._columns).to(self._like)
+        if self._on_device is not None:
+            return
         for group, packed in enumerate(self._packed):
             columns = self._columns[:, group * LANES : (group + 1) * LANES]
             packed[: len(columns), : columns.shape[1]] = columns
@@ -121,8 +131,8 @@ class Quadratic(Learner):
     def _correlate(self) -> NDArray[Any]:
         """Σ y (x·w_i) x over a fresh batch, as (dim, width)."""
         dim, width, batch = self.options.dim, self.options.width, self.options.batch
-        if not self._like.is_cpu:
-            return self._correlate_densely()
+        if self._on_device is not None:
+            return self._correlate_densely(self._on_device)
         blocks, rows = -(-min(self._chunk_rows, batch) // TILE), self._fresh(batch)
 
         def over(part: range) -> NDArray[Any]:
@@ -136,10 +146,9 @@ class Quadratic(Learner):
         with ThreadPoolExecutor(threads) as pool:
             return np.asarray(sum(pool.map(over, chunks(rows, min(-(-batch // threads), _TASK_BITS // dim)))))
 
-    def _correlate_densely(self) -> NDArray[Any]:
+    def _correlate_densely(self, columns: Tensor) -> NDArray[Any]:
         """A GPU multiplies unpacked rows faster than a CPU looks them up."""
-        columns = torch.from_numpy(self._columns).to(self._like)
         sums = torch.zeros_like(columns)
-        for inputs, labels in self._draw(self.options.batch, max(TILE, 2**28 // self.options.dim)):
+        for inputs, labels in self._draw(self.options.batch):
             sums.addmm_(inputs.T, (inputs @ columns).mul_(labels[:, None]))
         return sums.cpu().numpy()

@@ -11,7 +11,7 @@ import torch
 from gapcast import rules, settings
 from gapcast.arrays import Floats
 from gapcast.descent import checkpoint_steps
-from gapcast.devices import find_device, require_device_memory
+from gapcast.devices import find_device, full_precision, require_device_memory
 from gapcast.errors import InputError
 from gapcast.theory.confidence import binomial_limit
 from gapcast.theory.findings import Condition
@@ -70,6 +70,7 @@ class XorRun:
 
 
 @torch.inference_mode()
+@full_precision()
 def train_xor(
     dim: int,
     *,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,14 @@ import torch
 from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding
 
 # The streams that one seed gives.
 WEIGHTS, TRAINING, TEST = range(3)
 TILE = 64
+
+# SplitMix64. NumPy's generators can neither fill a reused buffer nor jump to a position cheaply.
+_GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 @dataclass(frozen=True)
@@ -23,15 +28,6 @@ class Rows:
     """(blocks, words, 64). Bit k of tiles[b, w, r] is set if coordinate 64w + k of row 64b + r is +1."""
     labels: NDArray[np.float32]
     """±1 for the rows in the range, and 0 for the others."""
-
-    def dense(self, dim: int, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The inputs and labels of the rows in the range."""
-        wanted = self.labels != 0
-        words = np.ascontiguousarray(self.tiles.transpose(0, 2, 1), "<u8").reshape(len(wanted), -1)[wanted]
-        packed = torch.from_numpy(words.view(np.uint8)).to(like.device)
-        bits = (packed[:, :, None] >> torch.arange(8, dtype=torch.uint8, device=like.device)).bitwise_and_(1)
-        inputs = bits.flatten(1)[:, :dim].to(like.dtype).mul_(2).sub_(1)
-        return inputs, torch.from_numpy(self.labels[wanted]).to(like)
 
 
 class Stream(NamedTuple):
@@ -53,17 +49,46 @@ class Stream(NamedTuple):
         fill(self, rows.start, rows.stop, taken.tiles, taken.labels)
         return taken
 
+    def dense(self, rows: range, dim: int, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The same inputs and labels as ±1, drawn on the device that will use them."""
+        numbers = torch.arange(rows.start, rows.stop, device=like.device)
+        starts = numbers // TILE * (TILE * self.words) + numbers % TILE
+        positions = starts[:, None] + torch.arange(0, TILE * self.words, TILE, device=like.device)
+        octets = _random_words(self.key, positions).view(torch.uint8).int()
+        inputs = embedding(octets, _octet_signs(like.dtype, like.device)).flatten(1)[:, :dim]
+        labels = inputs[:, 0] * inputs[:, 1]
+        if self.label_noise:
+            shares = (_random_words(self.flip_key, numbers).double() / 2.0**64).remainder_(1)
+            labels = torch.where(shares < self.label_noise, -labels, labels)
+        return inputs, labels
+
 
 def chunks(rows: range, size: int) -> Iterator[range]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
+@cache
+def _octet_signs(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Each byte's bits as ±1, lowest first."""
+    return (2 * (torch.arange(256)[:, None] >> torch.arange(8) & 1) - 1).to(device, dtype)
+
+
+def _random_words(key: np.uint64, positions: Tensor) -> Tensor:
+    """`_random_word` in signed integers, since PyTorch cannot shift unsigned ones."""
+    start, golden, first, second = (
+        np.array([key, _GOLDEN, _FIRST, _SECOND], np.uint64).view(np.int64).tolist()
+    )
+    words = positions * golden + start
+    for shift, factor in ((30, first), (27, second), (31, 1)):
+        words.bitwise_xor_(words >> shift & (1 << 64 - shift) - 1).mul_(factor)
+    return words
+
+
 @njit(inline="always")
 def _random_word(key: np.uint64, position: int) -> np.uint64:
-    """SplitMix64. NumPy's generators can neither fill a reused buffer nor jump to a position cheaply."""
-    word = key + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    word = key + np.uint64(position) * np.uint64(_GOLDEN)
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(_FIRST)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(_SECOND)
     return word ^ (word >> np.uint64(31))
 
 

@@ -1,0 +1,159 @@
+"""Every heavy path on another device: a CUDA GPU where there is one, and always a stand-in for it."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from samples import blobs, noisy_rows
+from stand_in import DEVICE, stand_in
+from torch import nn
+
+from gapcast import ModuleClassifier, NetworkClassifier, TangentClassifier, load, ntk, sharpness, train_xor
+
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+KINDS = [NetworkClassifier, TangentClassifier]
+
+
+@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=NEEDS_GPU)])
+def other_device(request, monkeypatch):
+    """Makes a context in which `device="auto"` is not the CPU."""
+    return nullcontext if request.param == "cuda" else lambda: stand_in(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "classes", "width"),
+    [
+        (NetworkClassifier, 60, 3, 8),
+        (NetworkClassifier, 9, 2, 8),
+        *[(TangentClassifier, 60, 2, m) for m in (2, 8)],
+    ],
+)
+def test_a_fit_gives_the_cpus_result(other_device, kind, rows, classes, width):
+    X, y = blobs(rows, classes)
+    cpu = kind(width=width, steps=200, folds=3, device="cpu").fit(X, y, eval_set=(X, y))
+    with other_device():
+        clf = kind(width=width, steps=200, folds=3).fit(
+            X, y, eval_set=(X, y), progress_file="p", save_every=0.1
+        )
+        clf.save("run")
+        assert_allclose(clf.predict_proba(X), cpu.predict_proba(X), atol=2e-3)
+    assert_allclose(clf.oof_proba_, cpu.oof_proba_, atol=2e-3)
+    assert_allclose(clf.history_["test_loss"], cpu.history_["test_loss"], atol=2e-3)
+    assert_allclose(load("run").set_params(device="cpu").predict_proba(X), cpu.predict_proba(X), atol=2e-3)
+
+
+def test_function_space_folds_and_resuming_follow_the_device(other_device, monkeypatch):
+    monkeypatch.setattr("gapcast.estimators.network.shortcut_pays", lambda *_: True)
+    X, y = blobs(60, 2)
+    cpu = NetworkClassifier(steps=30, device="cpu").fit(X, y)
+    with other_device():
+        for _ in range(2):
+            clf = NetworkClassifier(steps=30).fit(X, y, progress_file="p", save_every=0)
+    assert clf.forecast_.method == "function-space"
+    assert clf.forecast_.loss == pytest.approx(cpu.forecast_.loss, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_audit_gives_the_cpus_result(other_device, kind):
+    def tables(device):
+        audit = clf.set_params(device=device).examine()
+        return audit.bounds()["value"], audit.constants()["value"], audit.conditions(left_out=3)["measured"]
+
+    clf = kind(width=6, depth=2, scaling="unit", steps=5, dtype="float64", device="cpu").fit(*noisy_rows(20))
+    with other_device():
+        found = tables("auto")
+    assert_allclose(pd.concat(found), pd.concat(tables("cpu")), rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["quadratic", "relu", "kernel"])
+def test_xor_gives_the_cpus_result(other_device, method):
+    options = {"method": method, "steps": 3, "label_noise": 0.1, "test_rows": 500, "dtype": "float64"}
+    with other_device():
+        run = train_xor(70, **options)
+    cpu = train_xor(70, **options, device="cpu")
+    assert_allclose(run.weights, cpu.weights, atol=1e-10)
+    assert run.test_error == cpu.test_error
+
+
+@NEEDS_GPU
+def test_a_module_gives_the_cpus_result():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv1d(2, 32, 2), nn.Tanh(), nn.Flatten(), nn.Linear(64, 1))
+    X, y = blobs(80, 2)
+    X = X.reshape(-1, 2, 3)
+    cpu, gpu = (ModuleClassifier(module, steps=200, device=device).fit(X, y) for device in ("cpu", "cuda"))
+    assert_allclose(gpu.predict_proba(X), cpu.predict_proba(X), atol=2e-3)
+    kernel, top = ntk(module, X), sharpness(module, X, y).value
+    assert_allclose(ntk(module.cuda(), X).cpu(), kernel, atol=1e-5 * float(kernel.max()))
+    assert sharpness(module, X, y).value == pytest.approx(top, rel=1e-3)
+
+
+def transfers(monkeypatch, work):
+    with stand_in(monkeypatch) as device:
+        result = work()
+    assert device.counts["products"]
+    return np.array([device.counts["reads"], device.counts["uploads"]]), result, device
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_exact_steps_move_nothing_to_or_from_the_host(kind, monkeypatch):
+    def fit(steps):
+        return lambda: kind(width=4, solver="exact", steps=steps, checkpoints=[], folds=2).fit(*blobs(300, 2))
+
+    (short, _, _), (long, _, device) = (transfers(monkeypatch, fit(steps)) for steps in (100, 130))
+    assert list(long) == list(short)
+    assert device.largest_host_product < 300
+
+
+def test_an_iteration_of_the_fast_solver_reads_once(monkeypatch):
+    def fit(share):
+        monkeypatch.setattr("gapcast.descent.strides._SOLVE_SHARE", share)
+        clf = TangentClassifier(width=8, steps=20_000, forecast=None, dtype="float64")
+        counts, _, _ = transfers(monkeypatch, lambda: clf.fit(*noisy_rows(60)))
+        return counts, clf.history_["gradients"].iloc[-1]
+
+    # A stricter solve takes more iterations on the same strides.
+    (usual, gradients), (strict, more_gradients) = fit(0.05), fit(1e-5)
+    assert more_gradients > gradients + 30
+    assert strict[0] - usual[0] <= 1.3 * (more_gradients - gradients)
+    assert strict[1] - usual[1] <= 0.1 * (more_gradients - gradients)
+
+
+def test_xor_draws_its_rows_on_the_device(monkeypatch):
+    def train(chunk_rows):
+        return transfers(monkeypatch, lambda: train_xor(64, steps=2, test_rows=256, chunk_rows=chunk_rows))[0]
+
+    train(None)
+    assert list(train(16)) == list(train(None))
+
+
+def test_the_stand_in_refuses_what_a_gpu_would(monkeypatch):
+    with stand_in(monkeypatch):
+        there = torch.ones(3, device=DEVICE)
+        with pytest.raises(RuntimeError, match="two devices"):
+            there + torch.ones(3)
+        with pytest.raises((RuntimeError, TypeError)):
+            there.numpy()
+
+
+@pytest.mark.parametrize("allowed", ["highest", "high", "medium"])
+def test_reduced_precision_is_off_inside_and_restored_after(allowed):
+    def state():
+        kinds = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul
+        return torch.get_float32_matmul_precision(), *(kind.fp32_precision for kind in kinds)
+
+    X, y = blobs(40, 2)
+    plain, seen = NetworkClassifier(steps=20, device="cpu").fit(X, y), set()
+    torch.set_float32_matmul_precision(allowed)
+    try:
+        before = state()
+        with torch.autocast("cpu"):
+            clf = NetworkClassifier(steps=20, device="cpu").fit(X, y, on_step=lambda _: seen.update(state()))
+        assert state() == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert seen == {"highest", "ieee"}
+    assert clf.forecast_ == plain.forecast_
