@@ -1,4 +1,4 @@
-"""The docs are true to the product: their examples run, their links lead somewhere, and nothing is missing."""
+"""The docs are true to the product: examples run, links lead somewhere, and nothing is missing."""
 
 import re
 import shlex

@@ -43,9 +43,12 @@ def test_finished_studies_are_kept_and_sizes_are_never_mixed(monkeypatch):
 
 
 def test_a_failed_study_loses_no_other(monkeypatch):
-    monkeypatch.setitem(STUDIES, "figure4", replace(STUDIES["figure4"], tasks=lambda _: [lambda _: 1 / 0]))
+    def fail(setting):
+        raise MemoryError
+
+    monkeypatch.setitem(STUDIES, "figure4", replace(STUDIES["figure4"], tasks=lambda _: [fail]))
     message = refusal("reproduce", "figure4", "theorem2.3", "--quick", "--jobs", 1, "--out", "paper")
-    assert "figure4 failed: ZeroDivisionError" in message
+    assert "figure4 failed: MemoryError" in message
     assert [path.name for path in Path("paper").glob("*.csv")] == ["theorem2.3.csv"]
     assert "Theorem 2.3" in Path("paper/reproduction.html").read_text("utf-8")
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.scores import classifier_notes
+from gapcast.estimators.scores import classifier_notes, returned_record
 
 
 def collect_results(classifier: DescentClassifier) -> dict[str, Any]:
     history, source, columns = classifier.history_.to_dict("records"), classifier.source_, classifier.columns_
-    returned = next(record for record in history if record["step"] == classifier.steps_)
+    returned = returned_record(classifier)
     measures = {
         str(name): value for name, value in returned.items() if not str(name).startswith(("forecast", "step"))
     }

@@ -53,7 +53,7 @@ def run_sweep(
     done, failed = (table[table["status"] == status] for status in ("done", "failed"))
     if done.empty:
         raise InputError(f"Every cell failed. The first: {failed['notes'].iloc[0]}")
-    notes = [*job.notes, *filter(None, [done["notes"][done["rows"].idxmax()]])]
+    notes = [*job.notes, *filter(None, done.nlargest(1, "rows")["notes"])]
     if as_json:
         facts = {"out": str(folder), "table": str(folder / TABLE), "plot": str(folder / PLOT), "notes": notes}
         cells = table.astype(object).where(table.notna(), None).to_dict("records")

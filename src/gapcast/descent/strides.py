@@ -150,8 +150,7 @@ class Strider(Resumable):
         self._combine(np.stack([formula.predicted, formula.lag]), out=self._work[_PREDICTED:])
         self._offset.zero_()
         self.secants.age()
-        rounding = _ROUNDING * self._resolution * h * self._model.lipschitz**2 * self._distance[:, None]
-        noise = torch.from_numpy(rounding**2 + _TINY).to(self._work.device)
+        noise = self._noise(h)
         for iteration in range(_MAX_ITERATIONS):
             torch.add(self._predicted, self._offset, out=self._trial).add_(self._position)
             outputs = path.objective.gradient(self._trial, self._gradient)
@@ -171,11 +170,20 @@ class Strider(Resumable):
         self.secants.forget()
         return outputs, products, math.inf
 
+    def _noise(self, h: float) -> Tensor:
+        """The squared rounding error of h·∇F̂ for each run, but never so much that it hides the tolerance."""
+        rounding = _ROUNDING * self._resolution * h * self._model.lipschitz**2 * self._distance
+        noise = np.minimum(rounding, 0.1 * self._allowed(self._length(self._predicted)))
+        return torch.from_numpy(noise[:, None] ** 2 + _TINY).to(self._work.device)
+
+    def _allowed(self, length: Floats) -> Floats:
+        """The error of a stride of this length, for each run."""
+        return _TOLERANCE / self._strictness * length + _FLOOR * self._distance + _TINY
+
     def _in_tolerances(self, products: Floats) -> list[float]:
         """The worst run's last correction, and its offset from the prediction, in weights and in loss."""
         lengths = np.sqrt(abs(products.diagonal(axis1=1, axis2=2)))
-        allowed = _TOLERANCE / self._strictness * lengths[:, _PREDICTED] + _FLOOR * self._distance + _TINY
-        in_weights = lengths[:, :_GRADIENT] / allowed[:, None]
+        in_weights = lengths[:, :_GRADIENT] / self._allowed(lengths[:, _PREDICTED])[:, None]
         in_loss = abs(products[:, :_GRADIENT, _GRADIENT]) * self._strictness / _LOSS_TOLERANCE
         return list(np.maximum(in_weights, in_loss).max(0).tolist())
 

@@ -15,8 +15,14 @@ _LEFT_OUT = {
 }
 
 
+def returned_record(classifier: Any) -> dict[str, Any]:
+    """The history's row for the weights that the fit returned."""
+    history = classifier.history_
+    return dict(history[history["step"] == classifier.steps_].to_dict("records")[0])
+
+
 def score_table(classifier: Any) -> pd.DataFrame:
-    last = classifier.history_.set_index("step").loc[classifier.steps_]
+    last = returned_record(classifier)
     rows = {}
     if forecast := classifier.forecast_:
         rows["Forecast for new rows"] = f"{forecast.loss:.4f}", f"{forecast.error:.1%}", "estimate"

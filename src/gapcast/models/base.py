@@ -8,6 +8,8 @@ from torch import Tensor
 
 from gapcast.models.runs import Runs
 
+Pairs = list[tuple[Tensor, Tensor]]
+
 
 class Model(Protocol):
     """A function Φ(w, x), bound to its training rows and initial weights w_0.
@@ -31,8 +33,8 @@ class Model(Protocol):
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
         """Write each run's loss gradient to `out`, as a state. Return the outputs, (runs, n)."""
 
-    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        """Two tensors whose dot product along the last axis is the inner product of the weight changes."""
+    def pair(self, left: Tensor, right: Tensor) -> Pairs:
+        """Views whose dot products along the last axis add up to the inner product of the weight changes."""
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         """A function from a state to the outputs on other rows, (runs, len(inputs))."""
@@ -44,4 +46,5 @@ class Model(Protocol):
 def norm(model: Model, state: Tensor) -> Tensor:
     """The Euclidean length of the weight change that each run's state stands for, (runs,)."""
     # Unlike a float32 BLAS dot product, `sum` adds pairwise and stays accurate over millions of terms.
-    return torch.mul(*model.pair(state, state)).sum(-1).clamp(min=0).sqrt()
+    first, *others = (torch.mul(*views).sum(-1) for views in model.pair(state, state))
+    return sum(others, first).clamp(min=0).sqrt()

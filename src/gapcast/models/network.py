@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gapcast.arrays import Floats
 from gapcast.models.activations import ACTIVATIONS
+from gapcast.models.base import Pairs
 from gapcast.models.factors import Factors
 from gapcast.models.first_layer import DirectLayer, GramLayer, Preactivations, gram_is_cheaper
 from gapcast.models.passes import Chunk, Passes
@@ -72,7 +73,7 @@ class Network:
         self._passes = cache(
             partial(Passes, self._upper, ACTIVATIONS[activation].apply, chunk_rows=chunk_rows)
         )
-        self._shapes = [(len(initial[0]), self._first.columns), *(tuple(w.shape) for w in self._upper)]
+        self._shapes = [self._first.shape, *(tuple(w.shape) for w in self._upper)]
         self._sizes = [rows * columns for rows, columns in self._shapes]
         self.size = sum(self._sizes)
 
@@ -88,8 +89,8 @@ class Network:
                 gradient.baddbmm_(delta, hidden.mT, beta=1 if rows.start else 0, alpha=self._scale)
         return torch.cat(outputs, dim=1)
 
-    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        return left, self._first.dual(right)
+    def pair(self, left: Tensor, right: Tensor) -> Pairs:
+        return self._first.pair(left, right)
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         first = self._first.on(inputs)

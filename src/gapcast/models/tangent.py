@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from gapcast.models.base import Pairs
 from gapcast.models.factors import Factors, join, kernel
 from gapcast.models.network import Network
 from gapcast.models.runs import Runs
@@ -52,8 +53,8 @@ class FactorTangent:
             factors.pull(residuals[:, factors.rows], sums)
         return torch.cat(outputs, dim=1)
 
-    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        return left[..., : self._parameters], right[..., : self._parameters]
+    def pair(self, left: Tensor, right: Tensor) -> Pairs:
+        return [(left[..., : self._parameters], right[..., : self._parameters])]
 
     def coefficients(self, state: Tensor) -> Tensor:
         return state[:, self._parameters :]
@@ -111,8 +112,8 @@ class KernelTangent:
         torch.cat([residuals, *blocks.unbind(), residuals @ self._rest], dim=1, out=out)
         return outputs
 
-    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        return left[..., : self._rows], right[..., self._rows :]
+    def pair(self, left: Tensor, right: Tensor) -> Pairs:
+        return [(left[..., : self._rows], right[..., self._rows :])]
 
     def coefficients(self, state: Tensor) -> Tensor:
         return state[:, : self._rows]

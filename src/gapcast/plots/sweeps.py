@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from gapcast.errors import InputError
@@ -58,14 +59,15 @@ def draw_sweep(table: pd.DataFrame) -> Figure:
     """A column of panels for each axis that varies."""
     names = varied_axes(table) or ["seed"]
     figure = new_figure(max(7.5, 3.3 * len(names)), 9.5)
-    panels, handles = figure.subplots(len(_SCORES), len(names), squeeze=False), {}
+    panels = figure.subplots(len(_SCORES), len(names), squeeze=False)
+    handles: dict[str, Line2D] = {}
     for (row, column), ax in np.ndenumerate(panels):
         plot_sweep(table, names[column], list(_SCORES)[row], ax)
         handles |= {line.get_label(): line for line in ax.lines}
         ax.legend([]).remove()
         ax.set(**({"title": ""} if row else {}), **({"ylabel": ""} if column else {}))
     title = "Means over the seeds; bars show their range"
-    figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=3, title=title)
+    figure.legend(handles=list(handles.values()), loc="outside lower left", ncols=3, title=title)
     return figure
 
 

@@ -21,7 +21,7 @@ from gapcast.errors import InputError
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.checks import check_settings
 from gapcast.estimators.inputs import Labels, label_codes, read_eval_set
-from gapcast.estimators.scores import classifier_notes
+from gapcast.estimators.scores import classifier_notes, returned_record
 
 Cell = dict[str, Any]
 """One value for each axis."""
@@ -118,8 +118,8 @@ def _results(classifier: DescentClassifier) -> dict[str, Any]:
             values = getattr(forecast, name), *getattr(forecast, f"{name}_interval")
             record |= dict(zip(columns, values, strict=True))
         record["forecast_method"] = forecast.method
-    returned = classifier.history_.set_index("step").loc[classifier.steps_]
-    return record | {name: float(returned[name]) for name in _MEASURED if name in returned}
+    returned = returned_record(classifier)
+    return record | {name: returned[name] for name in _MEASURED if name in returned}
 
 
 def _flip(y: NDArray[Any], classes: NDArray[Any], noise: float, rng: np.random.Generator) -> NDArray[Any]:

@@ -62,7 +62,8 @@ def sweep(
 
 
 def _tabulate(records: list[Record]) -> pd.DataFrame:
-    table = pd.DataFrame(records, columns=list(max(records, key=len)))
+    fullest = max(records, key=len)
+    table = pd.DataFrame(records, columns=list(fullest))
     if "clean_test_loss" in table:
         for score in ("loss", "error"):
             table[f"clean_test_{score}"] = table[f"clean_test_{score}"].fillna(table[f"test_{score}"])

@@ -32,7 +32,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
-        return cls(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
+        return cls(str(error) if isinstance(error, InputError) else repr(error))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import vmap
 
+from gapcast.models.base import Pairs
 from gapcast.models.modules.function import ModuleFunction, differentiating, flatten, looks_up
 from gapcast.models.modules.gradients import RowGradients
 from gapcast.models.runs import Runs
@@ -59,8 +60,8 @@ class ModuleModel:
                 out[group] += torch.autograd.grad(values, weights, part.residuals(values.detach(), rows))[0]
         return outputs
 
-    def pair(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        return left, right
+    def pair(self, left: Tensor, right: Tensor) -> Pairs:
+        return [(left, right)]
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         chunks = self._to_rows(inputs).split(self.probe.chunk_rows())
