@@ -128,8 +128,10 @@ class Encoder:
         """The features, (rows, width)."""
         matrix = values.matrix.toarray() if sparse.issparse(values.matrix) else values.matrix
         plain = np.asarray(matrix if len(self._plain) == len(self.used) else matrix[:, self._plain], float)
-        if np.isnan(plain.sum()):
-            plain = np.where(np.isnan(plain), [self.used[index].fill for index in self._plain], plain)
+        if len(gapped := np.flatnonzero(np.isnan(plain.sum(0)))):
+            plain = plain.copy("K") if np.may_share_memory(plain, matrix) else plain
+            for index in gapped:
+                plain[np.isnan(plain[:, index]), index] = self.used[self._plain[index]].fill
         if self.width == len(self._plain):
             return plain
         cycles, indicators = [], []

@@ -15,7 +15,8 @@ from gapcast.models.first_layer import Preactivations
 # Numbers per buffer. On a CPU the buffers should stay in cache; a GPU wants few, large calls.
 _CPU_BUFFER = 2**19
 _GPU_BUFFER = 2**25
-_MIN_CHUNK_ROWS = 256
+# Products slow down on few rows, so a batch of many runs may outgrow the cache.
+_FEWEST_ROWS, _AMPLE_ROWS, _AMPLE_BUFFER = 256, 1024, 2**23
 
 
 class Chunk:
@@ -60,7 +61,8 @@ class Passes:
         self._weights = [weights.new_empty(runs, *weights.shape) for weights in initial]
         self._activation = activation
         budget = _CPU_BUFFER if initial[0].is_cpu else _GPU_BUFFER
-        self._chunk_rows = chunk_rows or max(_MIN_CHUNK_ROWS, budget // (runs * width))
+        ample = min(_AMPLE_ROWS, _AMPLE_BUFFER // (runs * width))
+        self._chunk_rows = chunk_rows or max(_FEWEST_ROWS, ample, budget // (runs * width))
         self._shape = (2 * len(initial) + 1, runs, width)
         self._memory = initial[0].new_empty(math.prod(self._shape) * self._chunk_rows)
         self._chunks: dict[int, Chunk] = {}

@@ -17,6 +17,7 @@ from gapcast.plots.style import (
     TRAIN,
     Style,
     axes_or_current,
+    gap_axis,
     new_figure,
     save_figure,
     step_axis,
@@ -53,8 +54,7 @@ def plot_gap(run: Any, ax: Axes | None = None) -> Axes:
     history, ax = _history(run), axes_or_current(ax)
     if "forecast_loss" in history:
         history = history.assign(forecast_gap=history["forecast_loss"] - history["train_loss"])
-    # The formulas reach thousands of times the real gap, which can also be negative.
-    ax.set_yscale("symlog", linthresh=0.01)
+    gap_axis(ax)
     ax.set(title="Gap between test and training loss", ylabel="gap (logarithmic beyond 0.01)")
     room = math.log(len(run.classes_) if hasattr(run, "classes_") else 2) - history["train_loss"]
     highest = history.filter(like="gap_bound").to_numpy().max(initial=-math.inf)

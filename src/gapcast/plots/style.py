@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 # Okabe and Ito's colours. Lines differ in their style too.
 COLOURS = BLUE, RED, GREEN, PINK, AMBER, SKY = (
@@ -41,8 +42,16 @@ def axes_or_current(ax: Axes | None) -> Axes:
 
 def step_axis(ax: Axes, last: float) -> None:
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+    # The default labels are typeset as mathematics, which takes a third of the time to draw.
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.set(xlabel="step", xlim=(0, max(1, last)))
     ax.grid(alpha=0.25)
+
+
+def gap_axis(ax: Axes) -> None:
+    """The formulas reach thousands of times the real gap, which can also be negative."""
+    ax.set_yscale("symlog", linthresh=0.01)
+    ax.yaxis.set_major_formatter("{x:g}")
 
 
 def save_figure(figure: Figure, target: Path | BytesIO, kind: str | None = None) -> None:

@@ -8,7 +8,17 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from gapcast.errors import InputError
-from gapcast.plots.style import EQ_5, FORECAST, GREEN, TEST, TRAIN, Style, axes_or_current, new_figure
+from gapcast.plots.style import (
+    EQ_5,
+    FORECAST,
+    GREEN,
+    TEST,
+    TRAIN,
+    Style,
+    axes_or_current,
+    gap_axis,
+    new_figure,
+)
 from gapcast.settings import AXES
 
 _CLEAN: Style = {"color": GREEN, "linestyle": "-.", "label": "test, labels not flipped (measured)"}
@@ -45,7 +55,7 @@ def plot_sweep(table: pd.DataFrame, axis: str, score: str = "loss", ax: Axes | N
             places, spread["min"], spread["max"], color=styles[column]["color"], alpha=0.35, linewidth=3
         )
     if score == "gap":
-        ax.set_yscale("symlog", linthresh=0.01)
+        gap_axis(ax)
     elif score == "error":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel=_name(axis), ylabel=_SCORES[score])

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
 from gapcast.estimators.network import NetworkClassifier
-from gapcast.plots.style import COLOURS, new_figure, step_axis
+from gapcast.plots.style import COLOURS, gap_axis, new_figure, step_axis
 from gapcast.settings import Scaling
 from gapcast.studies.study import PAPER, SCALES, Claim, Setting, Study, Task, Verdict, at_most, pixels
 
@@ -114,7 +114,7 @@ def draw(data: pd.DataFrame) -> Figure:
         top = max(1.5, test.get_ylim()[1])
         test.axhspan(_BLIND, top, color="0.92", linewidth=0, zorder=0)
         test.set_ylim(None, top)
-        gap.set_yscale("symlog", linthresh=0.01)
+        gap_axis(gap)
         for ax, name in zip(
             axes, ["‖w − w₀‖", "training loss", "test loss", "test loss − training loss"], strict=True
         ):

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -27,6 +28,7 @@ Cell = dict[str, Any]
 """One value for each axis."""
 
 _NOISE: rules.Rule = (lambda value: rules.SHARE[0](value) and value < 1, "a share from 0 to below 1")
+_LIGHT_WORK = 2e7
 _MEASURED = ("train_loss", "train_error", "test_loss", "test_error", "gap", "gap_bound", "distance")
 
 
@@ -61,6 +63,25 @@ class Problem:
             fixed["module"] = repr(module), [each.cpu().numpy() for each in module.state_dict().values()]
         data = map(_contents, (self.X, self.y, self.groups, *(self.test or ())))
         return str(joblib.hash((self.estimator.model_name, fixed, *data), "sha1", coerce_mmap=True))
+
+    @cached_property
+    def cell_bytes(self) -> float:
+        """A guess: the libraries, and some copies of the rows."""
+        return 1e9 + 32 * len(self.y) * self._columns
+
+    def is_light(self, cell: Cell) -> bool:
+        """Whether it surely needs little memory, and likely under a second or two."""
+        if "width" not in cell or self.estimator.solver != "fast":
+            return False
+        width, depth = (
+            getattr(settings.NETWORK, name) if cell[name] == "auto" else cell[name]
+            for name in ("width", "depth")
+        )
+        return bool(cell["rows"] * width * (50 + self._columns + width * (depth - 1)) <= _LIGHT_WORK)
+
+    @cached_property
+    def _columns(self) -> int:
+        return math.prod(np.shape(self.X)[1:])
 
     def cells(self, grid: Mapping[str, Any]) -> list[Cell]:
         """Every combination. An axis that `grid` lacks has the estimator's value, all rows, or no noise."""

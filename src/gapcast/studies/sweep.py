@@ -44,10 +44,10 @@ def sweep(
     # The largest first, so that no worker is left alone with one at the end.
     waiting = sorted(set(range(len(cells))) - set(records), key=lambda index: (-cells[index]["rows"], index))
     tasks = {index: partial(Problem.measure, cell=cells[index]) for index in waiting}
-    task_bytes = 1e9 + 32 * len(problem.y) * getattr(problem.X, "shape", (1,))[-1]
+    light = all(problem.is_light(cells[index]) for index in waiting)
     on_cell = on_cell or (lambda ended, total: None)
     on_cell(len(records), len(cells))
-    for index, outcome in workers.run(tasks, problem, problem.estimator.device, task_bytes):
+    for index, outcome in workers.run(tasks, problem, problem.estimator.device, problem.cell_bytes, light):
         if isinstance(outcome, Failure):
             records[index] = {"status": "failed", "notes": outcome.message}
         else:

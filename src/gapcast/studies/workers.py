@@ -1,5 +1,6 @@
 """Run independent tasks in this machine's processes or on a Dask cluster, with the same results on both."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
@@ -23,6 +24,8 @@ Result = TypeVar("Result")
 
 _RULES = {"jobs": rules.optional(rules.whole(1, 1024)), "threads": rules.whole(1, 1024)}
 _CONNECT_SECONDS = 10
+# What a new process spends on importing its libraries.
+_START_SECONDS = 3
 _DIED = "Its worker died, perhaps for lack of memory."
 
 
@@ -49,17 +52,29 @@ class Workers:
             raise InputError("--jobs is for this machine. A cluster runs as many tasks as it has threads.")
 
     def run(
-        self, tasks: Mapping[Key, Callable[[Shared], Result]], shared: Shared, device: str, task_bytes: float
+        self,
+        tasks: Mapping[Key, Callable[[Shared], Result]],
+        shared: Shared,
+        device: str,
+        task_bytes: float,
+        light: bool = False,
     ) -> Iterator[tuple[Key, Result | Failure]]:
-        """Each task's outcome, as it ends. `shared` goes to a worker once, and `task_bytes` is a guess."""
+        """Each task's outcome, as it ends. `shared` goes to a worker once, and `task_bytes` is a guess.
+
+        `light` tasks start in this process, and stay here unless they take longer than starting others would.
+        """
         calls = {key: partial(_attempt, key, task, self.threads) for key, task in tasks.items()}
         if self.scheduler is not None:
-            return _on_cluster(calls, shared, self.scheduler) if calls else iter(())
+            yield from _on_cluster(calls, shared, self.scheduler) if calls else ()
+            return
         cores = joblib.cpu_count() // self.threads if find_device(device).type == "cpu" else 1
-        if (self.jobs or cores) <= 1:
-            return (call(shared) for call in calls.values())
+        started, alone = time.monotonic(), (self.jobs or cores) <= 1
+        while calls and (
+            alone or (light and self.jobs is None and time.monotonic() - started < _START_SECONDS)
+        ):
+            yield calls.pop(next(iter(calls)))(shared)
         room = max(1, int(psutil.virtual_memory().available / task_bytes))
-        return self._in_processes(calls, shared, self.jobs or min(cores, room))
+        yield from self._in_processes(calls, shared, self.jobs or min(cores, room))
 
     def _in_processes(
         self, calls: Mapping[Key, Callable[[Shared], Any]], shared: Shared, jobs: int

@@ -12,6 +12,8 @@ from gapcast.theory.lanczos import Extremes, extremes
 from gapcast.theory.run import Run
 
 _CHUNK_NUMBERS = 2**19
+# Each row has an eigenproblem of its own, however small the network.
+_THOROUGH_ROWS = 300
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,20 @@ class RowHessians:
 def row_hessians(run: Run, weights: Sequence[Tensor]) -> RowHessians:
     if run.tangent:
         return RowHessians(np.zeros(run.rows), np.zeros(run.rows))
-    tolerance, most = (1e-6, 128) if run.small else (1e-2, 16)
+    thorough = run.small and run.rows <= _THOROUGH_ROWS
+    tolerance, most = (1e-6, 128) if thorough else (1e-2, 16)
     size = max(16, _CHUNK_NUMBERS // (2 * run.architecture.depth * run.architecture.width))
     parts = [
         _measure(run, weights, slice(start, start + size), tolerance, most)
         for start in range(0, run.rows, size)
     ]
     norms, residuals = map(np.concatenate, zip(*parts, strict=True))
-    if not run.small:
+    if not thorough:
         # The largest is what the theorems use, so the rows that may hold it get more products.
         top = np.argsort(-(norms + residuals))[:64]
-        norms[top], residuals[top] = _measure(run, weights, torch.from_numpy(top), 1e-4, 64)
+        norms[top], residuals[top] = _measure(
+            run, weights, torch.from_numpy(top), *((1e-6, 128) if run.small else (1e-4, 64))
+        )
     return RowHessians(norms, residuals)
 
 

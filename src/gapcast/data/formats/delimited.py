@@ -34,7 +34,7 @@ def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Table:
     rows = _rows(path, open_text(content, options), separator)
     head = list(itertools.islice(rows, HEAD_ROWS))
     layout = Layout.find(path, [row for _, row in head], options)
-    lines = _count_lines(content)
+    lines = _count(content, "\n") + (not content.endswith(b"\n"))
     check_shape(path, lines, layout.width, 12)
     body, cells = head[layout.first_data_row :], None
     if body and options.encoding.startswith("utf-8"):
@@ -60,10 +60,11 @@ def _plain_decimals(rows: list[list[str]]) -> list[int]:
     ][2:]
 
 
-def _count_lines(content: bytes) -> int:
+def _count(content: bytes, character: str) -> int:
+    """Several times as fast as `bytes.count`."""
     codes = np.frombuffer(content, np.uint8)
     blocks = (codes[start : start + _BLOCK] for start in range(0, len(codes), _BLOCK))
-    return sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks) + (not content.endswith(b"\n"))
+    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -120,7 +121,7 @@ def _read_regular(
     """Arrow's fast reader, or None unless each of `lines` is blank or plainly one row of `width` cells."""
     if width < layout.width or not len(lines):
         return None
-    if b'"' in content and (f'{separator} "'.encode() in content or content.count(b'"') % 2):
+    if b'"' in content and (f'{separator} "'.encode() in content or _count(content, '"') % 2):
         return None
     if separator == " " and re.search(rb"  |\n | \r?\n", content):
         return None
