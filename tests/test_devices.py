@@ -12,6 +12,7 @@ from stand_in import DEVICE, stand_in
 from torch import nn
 
 from gapcast import ModuleClassifier, NetworkClassifier, TangentClassifier, load, ntk, sharpness, train_xor
+from gapcast.devices import find_device
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 KINDS = [NetworkClassifier, TangentClassifier]
@@ -155,5 +156,43 @@ def test_reduced_precision_is_off_inside_and_restored_after(allowed):
         assert state() == before
     finally:
         torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
     assert seen == {"highest", "ieee"}
     assert clf.forecast_ == plain.forecast_
+
+
+def test_a_module_may_use_pytorchs_older_switches_and_inherited_precision_stays_so():
+    class Switching(nn.Linear):
+        def forward(self, rows):
+            with torch.backends.cudnn.flags(enabled=False):
+                return super().forward(rows)
+
+    assert_allclose(ntk(Switching(3, 1), torch.eye(3)), np.eye(3) + 1)
+    assert torch.backends.cudnn.allow_tf32
+    try:
+        torch.backends.fp32_precision = "tf32"
+        ntk(nn.Linear(3, 1), torch.eye(3))
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    finally:
+        torch.backends.fp32_precision = "none"
+    assert torch.backends.cuda.matmul.fp32_precision == "none"
+
+
+def test_recurrent_layers_run_without_cudnn():
+    class Recurrent(nn.RNN):
+        def forward(self, rows):
+            seen.add(torch.backends.cudnn.enabled)
+            return super().forward(rows)[0][:, -1]
+
+    seen = set()
+    sharpness(Recurrent(2, 1, batch_first=True), torch.ones(4, 3, 2), [0, 1, 0, 1])
+    assert (seen, torch.backends.cudnn.enabled) == ({False}, True)
+
+
+def test_rows_and_labels_may_be_on_the_device(other_device):
+    X, y = blobs(30, 2)
+    cpu = NetworkClassifier(steps=5, device="cpu").fit(X, y, groups=np.arange(30) // 2)
+    with other_device():
+        X, y, groups = (torch.tensor(each, device=find_device("auto")) for each in (X, y, np.arange(30) // 2))
+        clf = NetworkClassifier(steps=5).fit(X, y, groups, (X, y), torch.ones_like(y))
+    assert clf.forecast_.loss == pytest.approx(cpu.forecast_.loss, abs=1e-5)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch import nn
 from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset
 
 from gapcast import InputError, ModuleClassifier, Monitor
@@ -137,3 +138,18 @@ def test_closures_partial_samplers_and_dropped_monitors():
     assert "mean logistic loss" in monitor.bounds()["note"][0]
     with pytest.raises(InputError, match="sigmoid"):
         Monitor(torch.nn.Sequential(module, torch.nn.Sigmoid()), optimizer, loader)
+
+
+def test_a_loop_may_reuse_its_loss_tensor():
+    X, y = torch.eye(4), torch.tensor([0.0, 1, 0, 1])
+    module = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(module.parameters(), 1.0)
+    monitor, held, losses = Monitor(module, optimizer, (X, y), every=100), torch.zeros(()), []
+    for _ in range(20):
+        loss = nn.functional.binary_cross_entropy_with_logits(module(X)[:, 0], y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        monitor.step(held.copy_(loss.detach()))
+        losses.append(loss.item())
+    assert monitor.history["summed_loss"].iloc[-1] == pytest.approx(sum(losses))

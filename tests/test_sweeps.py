@@ -16,7 +16,7 @@ from torch import nn
 
 from gapcast import InputError, ModuleClassifier, NetworkClassifier, TangentClassifier, sweep
 from gapcast.plots import plot_sweep
-from gapcast.studies.grid import Problem, _flip
+from gapcast.studies.problem import Problem, _flip
 
 SMALL = TangentClassifier(width=8, steps=30, folds=3)
 
@@ -204,6 +204,9 @@ def test_python_takes_any_rows_and_any_of_the_classifiers(measured):
     for _ in range(2):
         assert "width" not in sweep(module, X, y, {"step_size": 0.1}, folder="out", jobs=1)
     assert len(measured) == 4
+    module.module.bias.requires_grad_(False)
+    with pytest.raises(InputError, match="other data or settings"):
+        sweep(module, X, y, {"step_size": 0.1}, folder="out")
     with pytest.raises(InputError, match="no axis 'width'"):
         sweep(module, X, y, {"width": [4]})
 

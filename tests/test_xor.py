@@ -13,6 +13,7 @@ from scipy import stats
 
 from gapcast.xor import fit_growth, measure_growth, train_xor
 from gapcast.xor.learner import Options
+from gapcast.xor.products import DenseProducts, LookupProducts
 from gapcast.xor.quadratic import Quadratic
 from gapcast.xor.samples import TEST, TRAINING, Stream
 
@@ -52,13 +53,15 @@ def test_the_tuned_step_equals_a_dense_one_at_any_chunk_size(dim, width, batch, 
 
 
 def test_threads_and_the_dense_path_take_the_same_step(monkeypatch):
-    def step(method):
-        return method(Quadratic(Options(77, 20, 1001, 20, 1), DOUBLE))
+    def step(kind):
+        products = kind(Options(77, 20, 1001, 20, 1), DOUBLE)
+        products.load(start(77).T)
+        return products.correlate(Stream.of(0, TRAINING, 77), range(1001))
 
-    alone = step(Quadratic._correlate)
-    monkeypatch.setattr("gapcast.xor.quadratic._THREADED_BITS", 0)
-    for method in (Quadratic._correlate, lambda learner: learner._correlate_densely(learner.weights.T)):
-        assert_allclose(step(method), alone, atol=1e-10)
+    alone = step(LookupProducts)
+    monkeypatch.setattr("gapcast.xor.products._THREADED_BITS", 0)
+    for kind in (LookupProducts, DenseProducts):
+        assert_allclose(step(kind), alone, atol=1e-10)
 
 
 @given(st.integers(2, 200), st.integers(0, 2**40), st.integers(1, 150), st.sampled_from([0, 0.3, 1]))

@@ -14,11 +14,11 @@ from gapcast.cli.summary import print_summary
 from gapcast.cli.terminal import print_json, progress_bar
 from gapcast.cli.text import printable
 from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.record import fingerprint
 from gapcast.estimators.saving import classifier_named, load, save_run
 from gapcast.estimators.scores import score_table
 from gapcast.plots.curves import save_curves
 from gapcast.report.run import audit_is_quick, write_report
+from gapcast.store.identity import fingerprint
 from gapcast.store.paths import REPORT
 
 

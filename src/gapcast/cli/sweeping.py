@@ -9,10 +9,10 @@ from gapcast.cli.loading import Job
 from gapcast.cli.terminal import number_table, plain_console, print_json, print_path, progress_bar
 from gapcast.cli.text import printable
 from gapcast.errors import InputError
-from gapcast.estimators.record import fingerprint
 from gapcast.estimators.saving import classifier_named
 from gapcast.plots.sweeps import varied_axes
 from gapcast.store.cells import PLOT, TABLE
+from gapcast.store.identity import fingerprint
 from gapcast.studies.sweep import sweep
 
 _COLUMNS = {

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +10,9 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from gapcast.devices import find_device, full_precision
+from gapcast import rules, settings
+from gapcast.devices import find_device, full_precision, require_device_memory
 from gapcast.errors import InputError
-from gapcast.memory import require_memory
 from gapcast.theory import hypotheses
 from gapcast.theory.certificates import margin_bound, tangent_bounds
 from gapcast.theory.findings import Bound, Condition, Constant
@@ -27,6 +26,12 @@ from gapcast.theory.theorems import paper_bounds
 
 if TYPE_CHECKING:
     from gapcast.estimators.base import DescentClassifier
+
+
+_RULES = {
+    "replay": rules.optional(rules.whole(0, settings.MAX_STEPS)),
+    "left_out": rules.either(rules.one_of("all"), rules.whole(2, 10**12)),
+}
 
 
 class Audit:
@@ -80,8 +85,7 @@ class Audit:
         """`test` is (X, y), by default the fit's `eval_set`. C1 follows `replay` steps at most."""
         if not 0 < confidence < 1:
             raise InputError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}.")
-        if replay is not None and not (isinstance(replay, Integral) and replay >= 0):
-            raise InputError(f"replay must be a number of steps, not {replay!r}.")
+        rules.enforce(_RULES, {"replay": replay})
         classifier, delta, last = self._classifier, 1 - confidence, self._history.iloc[-1]
         score = classifier.held_out_ if test is None else classifier.score_held_out(test)
         found = [
@@ -98,8 +102,7 @@ class Audit:
         self, count: int | str = "all", on_progress: Callable[[int], object] | None = None
     ) -> pd.DataFrame:
         """Train without each of `count` random rows: the `row`, its run's `distance`, its `margin` there."""
-        if count != "all" and not (isinstance(count, Integral) and count >= 2):
-            raise InputError(f"left_out must be 'all' or a number of rows from 2, not {count!r}.")
+        rules.enforce(_RULES, {"left_out": count})
         run = self.measures.run
         # Training holds its rows in random order.
         rows = np.arange(run.rows if count == "all" else min(int(count), run.rows))
@@ -141,8 +144,8 @@ class Audit:
         classifier, record = self._classifier, self._classifier.record_
         width, depth, _ = classifier.architecture_
         numbers = len(record.inputs) * (3 * record.inputs.shape[1] + 12 * width * depth)
-        require_memory(8 * numbers, "Audit a run with fewer --rows or a smaller --width.")
         device = find_device(classifier.device)
+        require_device_memory(8 * numbers, "Audit a run with fewer --rows or a smaller --width.", device)
 
         def tensor(array: NDArray[Any]) -> torch.Tensor:
             return torch.tensor(array, dtype=torch.float64, device=device)

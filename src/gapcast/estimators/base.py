@@ -23,7 +23,7 @@ from gapcast.data.rows import TrainingRows
 from gapcast.data.scaling import Scaler
 from gapcast.data.transformation import Transformation
 from gapcast.descent import safe_step_size
-from gapcast.devices import full_precision
+from gapcast.devices import full_precision, on_host
 from gapcast.errors import InputError
 from gapcast.estimators.auditing import Audit, find_caveats
 from gapcast.estimators.checks import check_settings
@@ -31,7 +31,7 @@ from gapcast.estimators.features import fit_encoder
 from gapcast.estimators.inputs import Labels, label_codes, read_eval_set, read_groups
 from gapcast.estimators.plan import Plan, Progress
 from gapcast.estimators.predictor import Predictor
-from gapcast.estimators.record import TrainingRecord, fingerprint
+from gapcast.estimators.record import TrainingRecord
 from gapcast.estimators.row_results import rank_suspects, stability
 from gapcast.estimators.saving import library_versions, save_run
 from gapcast.estimators.scores import score_table
@@ -42,6 +42,7 @@ from gapcast.forecast.stages import Descend, Stage
 from gapcast.forecast.task import Task, log_probabilities
 from gapcast.models.base import Model
 from gapcast.models.tangent import FactorTangent, KernelTangent
+from gapcast.store.identity import fingerprint
 from gapcast.store.journal import Journal
 from gapcast.theory.gap import GapFormulas
 from gapcast.theory.held_out import HeldOut
@@ -79,8 +80,8 @@ class DescentClassifier(Predictor):
     def _arithmetic(self) -> AbstractContextManager[Any]:
         return torch.inference_mode()
 
-    def _identity(self) -> list[Any]:
-        """Arrays that decide the fit and are in neither the settings nor the data."""
+    def fixed_parts(self) -> list[Any]:
+        """What decides a fit, and shows in neither the settings as text nor the data."""
         return []
 
     def _default_folds(self, task: Task) -> int:
@@ -110,6 +111,7 @@ class DescentClassifier(Predictor):
             delattr(self, name)
         with self._arithmetic(), full_precision():
             path = None if progress_file is None else Path(progress_file)
+            y, groups, sample_weight = map(on_host, (y, groups, sample_weight))
             self._fit(X, y, groups, eval_set, sample_weight, Progress(on_step, path, save_every))
         return self
 
@@ -136,7 +138,7 @@ class DescentClassifier(Predictor):
 
         self.versions_ = library_versions()
         facts = self.model_name, self.get_params() | {"random_state": self.seed_}, self.versions_
-        arrays = inputs, task.labels, task.weights, folds, *test_parts, *self._identity()
+        arrays = inputs, task.labels, task.weights, folds, *test_parts, *self.fixed_parts()
         identity = fingerprint(facts, *arrays) if progress.file else ""
         journal = Journal(progress.file, identity, progress.save_every, scaled.device)
         steps = sqrt_steps(len(inputs)) if self.steps == "sqrt" else self.steps

@@ -26,7 +26,7 @@ def conventions(estimator: Any) -> dict[str, str]:
 
 def fit_encoder(estimator: Any, X: Any, y: Any) -> tuple[Encoder, Values, Any]:
     """Also checks `y`, and sets scikit-learn's record of the input's columns."""
-    X, y = _pandas_if_frame(X), _plain_labels(y)
+    X, y = _pandas_if_frame(X), plain_labels(y)
     if isinstance(X, pd.DataFrame) and X.size:
         _check_shape(*X.shape)
         y = validate_data(estimator, y=y)
@@ -61,7 +61,7 @@ def _pandas_if_frame(X: Any) -> Any:
     return X.to_pandas() if hasattr(X, "to_pandas") else X
 
 
-def _plain_labels(y: Any) -> Any:
+def plain_labels(y: Any) -> Any:
     """scikit-learn turns pandas' nullable types into floats, and takes no numbers held as objects."""
     if not isinstance(y, pd.Series):
         return y

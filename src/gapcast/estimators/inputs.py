@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from gapcast.arrays import Floats, Indices
+from gapcast.devices import on_host
 from gapcast.errors import InputError, listing
 from gapcast.forecast.task import Task
 from gapcast.settings import MAX_CLASSES
@@ -89,4 +90,4 @@ def read_eval_set(eval_set: Any) -> tuple[Any, Any]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError("eval_set must be one pair, (X, y).")
     check_consistent_length(*pair)
-    return pair[0], pair[1]
+    return on_host(pair[0]), on_host(pair[1])

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from gapcast import settings
 from gapcast.arrays import Indices
 from gapcast.data.encoding import Values
-from gapcast.devices import find_device, full_precision
+from gapcast.devices import find_device, full_precision, on_host
 from gapcast.errors import InputError
 from gapcast.estimators.auditing import Audit
 from gapcast.estimators.base import DescentClassifier
@@ -132,7 +132,7 @@ class ModuleClassifier(DescentClassifier):
                     all(each.kind in "iu" for each in getattr(X, "dtypes", [np.dtype(float)])),
                 )
             return X
-        X = X.detach().cpu().numpy() if isinstance(X, Tensor) else np.asarray(X)
+        X = np.asarray(on_host(X))
         if fitting:
             self.row_shape_, self.whole_rows_ = (
                 list(X.shape[1:]) if X.ndim > 2 else [-1],
@@ -160,8 +160,9 @@ class ModuleClassifier(DescentClassifier):
         self.module_state_ = {name: each.cpu().numpy() for name, each in self._template.state_dict().items()}
         return model, inputs
 
-    def _identity(self) -> list[Any]:
-        return list(self.module_state_.values())
+    def fixed_parts(self) -> list[Any]:
+        trainable = [name for name, each in self.module.named_parameters() if each.requires_grad]
+        return [trainable, *(on_host(each.double()) for each in self.module.state_dict().values())]
 
     def _function(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         # In the module's own precision, as its code may make float32 tensors of its own.

@@ -14,7 +14,7 @@ from gapcast.forecast.function_space import function_space_stages, shortcut_pays
 from gapcast.forecast.stages import Descend, Stage
 from gapcast.forecast.task import Task
 from gapcast.models.base import Model
-from gapcast.models.first_layer import gram_is_cheaper
+from gapcast.models.first_layer import state_columns
 from gapcast.models.network import Network, mirror
 
 
@@ -48,9 +48,7 @@ class NetworkClassifier(LayeredClassifier):
 
     def _state_size(self, inputs: Tensor, parameters: int) -> int:
         rows, features = inputs.shape
-        return parameters + (
-            self.architecture_.width * (2 * rows - features) if gram_is_cheaper(rows, features) else 0
-        )
+        return parameters + self.architecture_.width * (state_columns(rows, features) - features)
 
     def _shortcut(self, run: Descend, model: Model, task: Task, folds: Indices) -> Iterator[Stage] | None:
         network = cast(Network, model)

@@ -15,7 +15,7 @@ from torch import Tensor
 from gapcast.arrays import Floats
 from gapcast.data.encoding import Values
 from gapcast.data.transformation import Transformation
-from gapcast.devices import find_device, full_precision
+from gapcast.devices import find_device, full_precision, on_host
 from gapcast.errors import InputError
 from gapcast.estimators.features import read_rows
 from gapcast.forecast.task import log_probabilities
@@ -58,7 +58,7 @@ class Predictor(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return tags
 
     def _as_table(self, X: Any, fitting: bool) -> Any:
-        return X
+        return on_host(X)
 
     def _read(self, X: Any) -> Values:
         return read_rows(self, self.scaler_.encoder, self._as_table(X, fitting=False))

@@ -1,10 +1,8 @@
 """The rows that a fit saw, kept for the audit and the report."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from gapcast.arrays import Floats, Indices
@@ -23,11 +21,3 @@ class TrainingRecord:
     grouped: bool
     coefficients: NDArray[Any] | None
     """For the tangent model, (heads, n): w − w_0 = Σ_i c_i ∇Φ(w_0, x_i)."""
-
-
-def fingerprint(facts: object, *arrays: NDArray[Any] | None) -> str:
-    digest = hashlib.sha256(ascii(facts).encode())
-    for array in arrays:
-        if array is not None:
-            digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()

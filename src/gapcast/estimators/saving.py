@@ -17,6 +17,7 @@ from gapcast.data.columns import Column
 from gapcast.data.encoding import Encoder
 from gapcast.data.scaling import Scaler
 from gapcast.data.transformation import Transformation
+from gapcast.devices import available_devices
 from gapcast.errors import InputError
 from gapcast.estimators.record import TrainingRecord
 from gapcast.forecast.estimate import Forecast
@@ -115,7 +116,7 @@ def _read_settings(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {
         "class_weight": dict(weights) if isinstance(weights, list) else weights,
         # A run trained on a GPU must open where there is none.
-        "device": saved["device"] if saved["device"] == "cpu" or torch.cuda.is_available() else "auto",
+        "device": saved["device"] if saved["device"] in available_devices() else "auto",
     }
 
 

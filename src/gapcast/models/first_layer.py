@@ -89,3 +89,8 @@ class GramLayer:
 def gram_is_cheaper(rows: int, features: int) -> bool:
     # The products break even at n = 2d, but the fast solver passes over the larger state many times.
     return rows <= features
+
+
+def state_columns(rows: int, features: int) -> int:
+    """The numbers that the state holds for each unit, in the cheaper coordinates."""
+    return 2 * rows if gram_is_cheaper(rows, features) else features

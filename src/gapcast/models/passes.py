@@ -64,7 +64,7 @@ class Passes:
         ample = min(_AMPLE_ROWS, _AMPLE_BUFFER // (runs * width))
         self._chunk_rows = chunk_rows or max(_FEWEST_ROWS, ample, budget // (runs * width))
         self._shape = (2 * len(initial) + 1, runs, width)
-        self._memory = initial[0].new_empty(math.prod(self._shape) * self._chunk_rows)
+        self._memory = initial[0].new_empty(0)
         self._chunks: dict[int, Chunk] = {}
 
     def over(
@@ -81,6 +81,9 @@ class Passes:
 
     def _chunk(self, rows: int) -> Chunk:
         if rows not in self._chunks:
-            memory = self._memory[: math.prod(self._shape) * rows].view(*self._shape, rows)
+            size = math.prod(self._shape) * rows
+            if size > len(self._memory):
+                self._memory, self._chunks = self._memory.new_empty(size), {}
+            memory = self._memory[:size].view(*self._shape, rows)
             self._chunks[rows] = Chunk(memory, self._weights, self._activation)
         return self._chunks[rows]

@@ -19,7 +19,10 @@ class LossSum:
         self._pending: list[tuple[Tensor | float, float]] = []
 
     def add(self, loss: Tensor | float, rate: float) -> None:
-        self._pending.append((loss, rate))
+        # The loop may write its next loss into the same tensor.
+        self._pending.append(
+            (loss.clone() if isinstance(loss, Tensor) and not loss.is_cpu else float(loss), rate)
+        )
         if len(self._pending) >= _PENDING:
             self.settle()
 

@@ -16,6 +16,7 @@ from torch.nn.functional import softplus
 
 from gapcast import rules, settings
 from gapcast.descent import checkpoint_steps
+from gapcast.devices import full_precision
 from gapcast.errors import InputError
 from gapcast.models.modules.function import ModuleFunction, evaluating
 from gapcast.models.modules.probe import probe
@@ -47,7 +48,7 @@ class Monitor:
         rules.enforce(_RULES, {"every": every, "sample": sample})
         self._module, self._log, self._every = module, _as_callback(log), every
         self._train, self._test = LoopRows(data), None if eval_set is None else LoopRows(eval_set)
-        with evaluating(module):
+        with evaluating(module), full_precision():
             X = torch.cat([torch.as_tensor(X) for X, _ in self._train.batches(sample)])
             function = ModuleFunction(module)
             probe(function, function.read(X)).require_logits()
@@ -210,7 +211,7 @@ class Monitor:
     @torch.no_grad()
     def _score(self, rows: LoopRows) -> tuple[float, float]:
         function, margins = ModuleFunction(self._module), []
-        with evaluating(self._module):
+        with evaluating(self._module), full_precision():
             for X, y in rows.batches():
                 inputs = function.read(X)
                 margins.append(function(function.weights, inputs) * read_signs(y, inputs, function))

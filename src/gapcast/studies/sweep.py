@@ -13,7 +13,8 @@ from gapcast.plots.sweeps import draw_sweep
 from gapcast.store.cells import PLOT, TABLE, CellStore, Record
 from gapcast.store.spreadsheet import write_csv
 from gapcast.store.staging import write_files
-from gapcast.studies.grid import Problem
+from gapcast.studies.grid import list_cells
+from gapcast.studies.problem import Problem
 from gapcast.studies.workers import Failure, Workers
 
 
@@ -38,7 +39,7 @@ def sweep(
     called with how many cells have ended, and how many there are.
     """
     workers, problem = Workers(jobs, threads, scheduler), Problem.read(estimator, X, y, groups, eval_set)
-    cells = problem.cells(grid)
+    cells = list_cells(grid, estimator.get_params(deep=False), len(problem.y))
     kept = None if folder is None else CellStore(Path(folder), problem.identity, overwrite)
     records = {index: record for index, cell in enumerate(cells) if kept and (record := kept.read(cell))}
     # The largest first, so that no worker is left alone with one at the end.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from gapcast import rules
-from gapcast.devices import full_precision, require_device_memory
+from gapcast.devices import full_precision, on_host, require_device_memory
 from gapcast.errors import InputError
 from gapcast.models.factors import kernel
 from gapcast.models.modules.function import ModuleFunction, differentiating, flatten
@@ -123,14 +123,7 @@ def sharpness(
 def _hessian(function: ModuleFunction, rows: Tensor, signs: Tensor) -> Callable[[list[Tensor]], Tensor]:
     """Products with the Hessian of these rows' summed loss."""
     weights = [each.detach().requires_grad_() for each in function.weights]
-    # cuDNN's recurrent layers have no second derivative.
-    enabled = torch.backends.cudnn.enabled
-    recurrent = any(isinstance(each, nn.RNNBase) for each in function.module.modules())
-    try:
-        torch.backends.cudnn.enabled = enabled and not recurrent
-        loss = -logsigmoid(signs * function(weights, rows)).sum()
-    finally:
-        torch.backends.cudnn.enabled = enabled
+    loss = -logsigmoid(signs * function(weights, rows)).sum()
     slopes = torch.autograd.grad(loss, weights, create_graph=True, allow_unused=True)
     live = [index for index, slope in enumerate(slopes) if slope is not None and slope.requires_grad]
 
@@ -145,7 +138,7 @@ def _hessian(function: ModuleFunction, rows: Tensor, signs: Tensor) -> Callable[
 
 def read_signs(y: Any, rows: Tensor, function: ModuleFunction) -> Tensor:
     """Labels of −1 and +1, or of 0 and 1."""
-    labels = (y.detach().cpu().numpy() if isinstance(y, Tensor) else np.asarray(y)).ravel()
+    labels = np.ravel(on_host(y))
     if len(labels) != len(rows):
         raise InputError(f"X has {len(rows):,} rows and y has {len(labels):,} labels.")
     if not any(np.isin(labels, pair).all() for pair in ([-1, 1], [0, 1])):

@@ -70,8 +70,8 @@ def chunks(rows: range, size: int) -> Iterator[range]:
 @cache
 def _octet_signs(dtype: torch.dtype, device: torch.device) -> Tensor:
     """Each byte's bits as ±1, lowest first."""
-    bits: Tensor = torch.arange(256)[:, None] >> torch.arange(8) & 1
-    return bits.mul_(2).sub_(1).to(device, dtype)
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+    return torch.from_numpy(2.0 * bits - 1).to(device, dtype)
 
 
 def _random_words(key: np.uint64, positions: Tensor) -> Tensor:

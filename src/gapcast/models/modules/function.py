@@ -34,6 +34,7 @@ class ModuleFunction:
             dtype or torch.promote_types(first.dtype, torch.float32),
             device or first.device,
         )
+        self._recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
         self.weights = [self._convert(each) for each in trainable.values()]
         # Copies, since a forward pass may write to them.
         self.buffers = {name: self._convert(each).clone() for name, each in module.named_buffers()}
@@ -56,12 +57,16 @@ class ModuleFunction:
         named = self._fixed | {name: weights[position] for name, position in self._slots.items()}
         # Recurrent layers, and users' own, keep tensors from the last call as plain attributes.
         attributes = [(vars(layer), vars(layer).copy()) for layer in self._layers.values()]
+        cudnn = torch.backends.cudnn.enabled
         try:
+            # cuDNN's recurrent layers hide their corners, and have no derivative in evaluation mode.
+            torch.backends.cudnn.enabled = cudnn and not self._recurrent
             # The fused attention kernels have no second derivative, and no rule for vmap.
             with sdpa_kernel(SDPBackend.MATH):
                 # The rows are copied, since a first layer may work in place.
                 outputs = functional_call(self.module, named, (inputs.clone(),), tie_weights=False)
         finally:
+            torch.backends.cudnn.enabled = cudnn
             for current, before in attributes:
                 current.clear()
                 current.update(before)

@@ -23,7 +23,8 @@ _CORNERS = re.compile(
     re.IGNORECASE,
 )
 _RESHAPES = re.compile("View|Reshape|Squeeze|Unsqueeze|Select|Slice|Clone|ToCopy")
-_CHUNK_BYTES = 3 * 2**23
+# On a CPU a chunk should stay in cache; a GPU wants few, large calls.
+_CPU_BYTES, _GPU_BYTES = 3 * 2**23, 2**29
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Probe:
     row_bytes: int
     """What a backward pass holds for each row."""
     gives_probabilities: bool
+    chunk_bytes: int
 
     def require_logits(self) -> None:
         if self.gives_probabilities:
@@ -41,7 +43,7 @@ class Probe:
             )
 
     def chunk_rows(self, extra_bytes: int = 0) -> int:
-        return max(1, _CHUNK_BYTES // (self.row_bytes + extra_bytes))
+        return max(1, self.chunk_bytes // (self.row_bytes + extra_bytes))
 
 
 @differentiating()
@@ -89,7 +91,12 @@ def probe(function: ModuleFunction, inputs: Tensor) -> Probe:
         )
     names = {re.sub(r"Backward\d*$", "", node.name()) for node in _graph(outputs) if _has_corner(node)}
     last = next((node.name() for node in _graph(outputs) if not _RESHAPES.search(node.name())), "")
-    return Probe(tuple(sorted(names)), max(64, sum(saved.values()) // _ROWS), "Sigmoid" in last)
+    return Probe(
+        tuple(sorted(names)),
+        max(64, sum(saved.values()) // _ROWS),
+        "Sigmoid" in last,
+        _CPU_BYTES if rows.is_cpu else _GPU_BYTES,
+    )
 
 
 def _call_watched(function: ModuleFunction, weights: list[Tensor], rows: Tensor) -> Tensor:
@@ -114,8 +121,9 @@ def _call_watched(function: ModuleFunction, weights: list[Tensor], rows: Tensor)
         try:
             outputs = function(weights, rows)
         except (RuntimeError, IndexError) as error:
+            hint = " If it makes tensors on the CPU, pass device='cpu'." if gpus else ""
             raise InputError(
-                f"The module cannot take rows of shape {tuple(rows.shape[1:])}: {error}"
+                f"The module cannot take rows of shape {tuple(rows.shape[1:])}: {error}{hint}"
             ) from error
     for name, before in buffers.items():
         if not torch.allclose(before, function.buffers[name], rtol=0, atol=0, equal_nan=True):

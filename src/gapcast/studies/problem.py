@@ -1,0 +1,123 @@
+"""What a sweep's cells share, and what is measured in each."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d, indexable
+
+from gapcast import settings
+from gapcast.data.dataset import stratified_rows
+from gapcast.devices import on_host
+from gapcast.errors import InputError
+from gapcast.estimators.base import DescentClassifier
+from gapcast.estimators.features import plain_labels
+from gapcast.estimators.inputs import Labels, label_codes, read_eval_set
+from gapcast.estimators.scores import classifier_notes, returned_record
+from gapcast.store.identity import fingerprint
+from gapcast.studies.grid import Cell
+
+_LIGHT_WORK = 2e7
+_MEASURED = ("train_loss", "train_error", "test_loss", "test_error", "gap", "gap_bound", "distance")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What all cells share."""
+
+    estimator: DescentClassifier
+    X: Any
+    y: NDArray[Any]
+    groups: Any
+    test: tuple[Any, NDArray[Any]] | None
+
+    @classmethod
+    def read(cls, estimator: Any, X: Any, y: Any, groups: Any, eval_set: Any) -> "Problem":
+        if not isinstance(estimator, DescentClassifier):
+            raise InputError(f"A sweep takes one of gapcast's classifiers, not {type(estimator).__name__}.")
+        check_consistent_length(X, y, groups)
+        test = None if eval_set is None else read_eval_set(eval_set)
+        X, groups = indexable(on_host(X), on_host(groups))
+        return cls(clone(estimator), X, _labels(y), groups, test and (test[0], _labels(test[1])))
+
+    @property
+    def identity(self) -> str:
+        """Of the data and of the settings that are no axis."""
+        fixed = self.estimator.get_params(deep=False)
+        for name in (*settings.AXES, "random_state", "device"):
+            fixed.pop(name, None)
+        data = self.X, self.y, self.groups, *(self.test or ()), *self.estimator.fixed_parts()
+        return fingerprint((self.estimator.model_name, fixed), *data)
+
+    @cached_property
+    def cell_bytes(self) -> float:
+        """A guess: the libraries, and some copies of the rows."""
+        return 1e9 + 32 * len(self.y) * self._columns
+
+    def is_light(self, cell: Cell) -> bool:
+        """Whether it surely needs little memory, and likely under a second or two."""
+        if "width" not in cell or self.estimator.solver != "fast":
+            return False
+        width, depth = (
+            getattr(settings.NETWORK, name) if cell[name] == "auto" else cell[name]
+            for name in ("width", "depth")
+        )
+        return bool(cell["rows"] * width * (50 + self._columns + width * (depth - 1)) <= _LIGHT_WORK)
+
+    @cached_property
+    def _columns(self) -> int:
+        return math.prod(np.shape(self.X)[1:])
+
+    def measure(self, cell: Cell) -> dict[str, Any]:
+        """Without noise, this is the fit that `gapcast fit` makes with the same rows and seed."""
+        chosen = {name: value for name, value in cell.items() if name in self.estimator.get_params()}
+        classifier = clone(self.estimator).set_params(**chosen, random_state=cell["seed"])
+        rows, classes = stratified_rows(self.y, cell["rows"], cell["seed"]), np.unique(self.y)
+        train_rng, test_rng = np.random.default_rng(cell["seed"]).spawn(2)
+        y = _flip(self.y, classes, cell["label_noise"], train_rng)[rows]
+        # The test labels are flipped too, so that the test loss is what the forecast estimates.
+        test = self.test and (self.test[0], _flip(self.test[1], classes, cell["label_noise"], test_rng))
+        classifier.fit(
+            self.X if len(rows) == len(self.y) else _safe_indexing(self.X, rows),
+            y,
+            groups=None if self.groups is None else _safe_indexing(self.groups, rows),
+            eval_set=test,
+        )
+        record = _results(classifier)
+        if self.test and cell["label_noise"]:
+            task = Labels.read(y, None, classifier.class_weight).test_task(self.test[1])
+            outputs = torch.tensor(classifier.decision_function(self.test[0]).T).reshape(task.heads, -1)
+            record["clean_test_loss"], record["clean_test_error"] = task.mean(
+                task.score_rows(outputs)
+            ).tolist()
+        return record | {"notes": " ".join(classifier_notes(classifier))}
+
+
+def _results(classifier: DescentClassifier) -> dict[str, Any]:
+    record: dict[str, Any] = {"steps": int(classifier.steps_), "step_size_used": classifier.step_size_}
+    if forecast := classifier.forecast_:
+        for name in ("loss", "error"):
+            columns = f"forecast_{name}", f"forecast_{name}_low", f"forecast_{name}_high"
+            values = getattr(forecast, name), *getattr(forecast, f"{name}_interval")
+            record |= dict(zip(columns, values, strict=True))
+        record["forecast_method"] = forecast.method
+    returned = returned_record(classifier)
+    return record | {name: returned[name] for name in _MEASURED if name in returned}
+
+
+def _flip(y: NDArray[Any], classes: NDArray[Any], noise: float, rng: np.random.Generator) -> NDArray[Any]:
+    """Each label becomes another class with this chance. More noise flips the same rows, and further ones."""
+    if not noise:
+        return y
+    flipped, shifts = rng.random(len(y)) < noise, rng.integers(1, max(2, len(classes)), len(y))
+    return classes[(label_codes(classes, y) + flipped * shifts) % len(classes)]
+
+
+def _labels(y: Any) -> NDArray[Any]:
+    return np.asarray(plain_labels(pd.Series(column_or_1d(np.asarray(on_host(y), dtype=object)))))
