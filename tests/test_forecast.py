@@ -232,3 +232,12 @@ def test_optimism_is_that_of_the_lower_of_two_normals():
     rng = np.random.default_rng(0)
     assert optimism(np.zeros(2), deviations, rng) == pytest.approx([1 / np.sqrt(np.pi), 0], abs=0.06)
     assert optimism(np.array([0, 100.0]), deviations, rng) == pytest.approx([0, 0], abs=1e-12)
+
+
+def test_a_small_wide_table_is_learnt():
+    """Leave-one-out tips the classes so far here that the untrained model would have the lowest forecast."""
+    y, errors = np.arange(540) % 2, []
+    for seed in range(5):
+        X = np.random.default_rng(seed).normal(size=(540, 1000)) + 0.08 * (2 * y[:, None] - 1)
+        errors.append(1 - TangentClassifier().fit(X[:40], y[:40]).score(X[40:], y[40:]))
+    assert np.mean(errors) < 0.4

@@ -87,8 +87,8 @@ def test_an_interrupted_sweep_goes_on_and_a_larger_grid_reuses_its_cells(measure
     X, y = blobs(40, 2)
     with pytest.raises(KeyboardInterrupt):
         sweep(SMALL, X, y, {"seed": range(3), "step_size": 1}, folder="out", jobs=1, on_cell=interrupt)
-    grid = {"step_size": [1.0], "seed": np.arange(4)}
-    resumed = sweep(SMALL, X.copy(), y, grid, folder="out", jobs=1)
+    grid = {"step_size": [1.0], "seeds": np.linspace(0, 3, 4), "rows": "all"}
+    resumed = sweep(SMALL, np.asfortranarray(X), y, grid, folder="out", overwrite=True, jobs=1)
     assert [cell["seed"] for cell in measured] == [0, 1, 2, 3]
     assert_frame_equal(resumed, sweep(SMALL, X, y, grid, jobs=1), check_exact=True)
     next(Path("out").glob("cell-*")).write_text('{"cell"')
@@ -116,7 +116,7 @@ def test_a_failed_cell_loses_no_other_and_is_tried_again(table, measured):
 def test_a_folder_never_mixes_two_sweeps_or_replaces_other_files(table):
     command = ["train.csv", "--steps", 9, "--width", 4, "--out", "out"]
     first = sweep_json(*command)["cells"]
-    assert "other data or settings" in refusal("sweep", *command, "--activation", "tanh")
+    assert "other data or settings (activation)" in refusal("sweep", *command, "--activation", "tanh")
     table.assign(a=-table["a"]).to_csv("train.csv", index=False)
     assert "other data or settings" in refusal("sweep", *command)
     Path("out/mine.txt").write_text("mine")
@@ -134,7 +134,7 @@ def test_a_toml_file_is_the_same_as_options_which_overrule_it(table, start):
         'classes = ["ant", "cow"]',
         "steps = 20",
         'drop = ["a"]',
-        "header = true",
+        "no_header = false",
         "[grid]",
     ]
     lines += [
@@ -157,7 +157,8 @@ def test_a_toml_file_is_the_same_as_options_which_overrule_it(table, start):
     ("content", "message"),
     [
         ("widht = [4]", "'widht' is no option"),
-        ("width = [4", "not TOML"),
+        ("seeds = 0-4", "need quotes"),
+        ("width = {least = 4}", "not a table"),
         ("seeds = []", "cannot take 0"),
         ("steps = [1, 2]", "cannot take 2"),
         ("seed = 1\nseeds = [2]", "twice"),
@@ -176,12 +177,12 @@ def test_a_bad_toml_file_is_refused(table, content, message):
         ("--width 8,0", "width must be"),
         ("--width 1,024", "write 1000"),
         ("--label-noise 0,1", "below 1"),
-        ("--rows 50,91", "from 2 to 90"),
+        ("--rows 50,91", "from 3 to 90"),
         ("--seeds 5-2", "must rise"),
         ("--seeds 0-999 --width 1-999", "999,000 cells"),
         ("--forecast none", "number of steps"),
         ("--device cuda:99", "device must be"),
-        ("--jobs 2 --scheduler tcp://127.0.0.1:1", "--jobs is for this machine"),
+        ("--rows 2", "from 3 to 90"),
     ],
 )
 def test_a_bad_grid_is_refused_before_any_fit(table, measured, options, message):
@@ -218,3 +219,26 @@ def test_the_plot_holds_other_axes_fixed_and_averages_the_seeds():
     expected = table.query("depth == 2").groupby("width")["forecast_loss"].mean()
     assert (ax.get_title(), list(ax.lines[1].get_xdata())) == ("depth 2", [4, 6])
     assert ax.lines[1].get_ydata() == pytest.approx(expected.to_numpy())
+
+
+def test_failures_and_class_weights_are_marked_in_the_plot():
+    clf = NetworkClassifier(width=4, steps=200, folds=2, class_weight="balanced")
+    table = sweep(clf, *blobs(30, 2), {"step_size": [1, 1e6, "auto"], "seed": [0, 1]}, jobs=1)
+    ax = plot_sweep(table, "step_size", "error", Figure().subplots())
+    assert [each.get_text() for each in ax.get_xticklabels()] == ["1", "1e+06\n2\nfailed", "auto"]
+    assert "classes weighted" in ax.get_ylabel()
+
+
+def test_a_column_of_another_type_is_other_data():
+    X, y = blobs(30, 2)
+    frame = pd.DataFrame(X).add_prefix("x").assign(code=np.arange(30) % 3)
+    sweep(SMALL, frame, y, {}, folder="out")
+    with pytest.raises(InputError, match="the rows"):
+        sweep(SMALL, frame.astype({"code": "category"}), y, {}, folder="out")
+
+
+def test_no_class_is_lost_silently(table):
+    assert "lose some of the 3 classes" in refusal("fit", "train.csv", "--rows", 2)
+    X, y = blobs(30, 3)
+    cells = sweep(SMALL, X, y, {"rows": 3, "label_noise": 0.6, "seed": range(4)})
+    assert "left no row of class" in " ".join(cells["notes"])

@@ -8,9 +8,12 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from commands import gapcast, refusal
@@ -19,7 +22,7 @@ from pandas.testing import assert_frame_equal
 from samples import mixed_table
 from threadpoolctl import threadpool_info
 
-from gapcast import NetworkClassifier, sweep
+from gapcast import InputError, NetworkClassifier, sweep
 from gapcast.studies.workers import Workers
 
 TABLE = mixed_table(200)
@@ -82,6 +85,32 @@ def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(local, clust
 
     assert claims("--scheduler", address, "--out", "there") == claims("--jobs", 1, "--out", "here")
     assert Path("there/theorem2.3.csv").read_bytes() == Path("here/theorem2.3.csv").read_bytes()
+
+    def kill_the_scheduler(ended, total):
+        if ended == 1:
+            os.killpg(cluster.run_on_scheduler(os.getpgrp), signal.SIGKILL)
+
+    with pytest.raises(InputError, match="Lost the Dask scheduler"):
+        run_sweep(scheduler=address, on_cell=kill_the_scheduler)
+
+
+def test_workers_end_with_a_killed_parent():
+    code = "from gapcast.studies.workers import Workers; import os, time\n"
+    code += "def nap(_): print(os.getpid(), flush=True); time.sleep(100)\n"
+    code += "list(Workers(2).run({0: nap}, None, 'cpu', 1))"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(300):
+            if worker.status() == psutil.STATUS_ZOMBIE:
+                break
+            time.sleep(0.1)
+        else:
+            worker.kill()
+            pytest.fail("The worker outlived its parent.")
 
 
 def test_a_task_that_kills_its_process_loses_no_other():

@@ -1,6 +1,8 @@
 """The command line. Heavy modules load inside a command, so that help is instant."""
 
 import gc
+import os
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +15,7 @@ from gapcast.cli import options, training
 from gapcast.cli.destination import check_table_file, refuse_to_replace
 from gapcast.cli.refusal import one_message
 from gapcast.cli.request import FileRequest
+from gapcast.cli.text import printable
 from gapcast.cli.typed import number
 from gapcast.errors import InputError
 from gapcast.store.paths import REPORT, check_writable
@@ -178,6 +181,9 @@ def reproduce(
 def main() -> None:
     # Scanning PyTorch's and SciPy's objects for cycles, as they load and at exit, costs most of a second.
     gc.set_threshold(500_000)
+    warnings.formatwarning = lambda message, *_, **__: f"Note: {printable(str(message))}\n"
+    # Dask logs a traceback for a lost connection, which gapcast reports in one line.
+    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
     try:
         app(prog_name="gapcast")
     finally:

@@ -78,6 +78,8 @@ def _print_summary(table: pd.DataFrame, done: pd.DataFrame, failed: pd.DataFrame
         )
     if table["label_noise"].any():
         console.print("Under label noise, these losses and errors are against labels with that noise.")
+    if "class_weight" in table:
+        console.print("The classes are weighted equally in every loss and error.")
     for note in notes:
         console.print(f"Note: {printable(note)}")
     for cell in failed.head(_SHOWN_FAILURES).to_dict("records"):

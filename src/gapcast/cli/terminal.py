@@ -60,9 +60,11 @@ def progress_bar(title: str, total: int | None, unit: str | None = "step") -> It
     columns = (
         TextColumn(title),
         BarColumn(),
-        TextColumn(unit + " {task.completed:,}" if unit else ""),
+        TextColumn(unit + " {task.completed:,}{task.fields[of]}" if unit else ""),
         TimeElapsedColumn(),
     )
     with Progress(*columns, console=console, transient=console.is_terminal) as progress:
-        task = progress.add_task("", total=total)
-        yield lambda done, total=None: progress.update(task, completed=done, total=total)
+        task = progress.add_task("", total=total, of="")
+        yield lambda done, total=None: progress.update(
+            task, completed=done, total=total, of=f" of {total:,}" if total else ""
+        )

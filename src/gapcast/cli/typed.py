@@ -47,29 +47,40 @@ def read_config(context: typer.Context, path: Path | None) -> Path | None:
     with one_message():
         try:
             entries = tomllib.loads(path.read_text(UTF8))
-        except (tomllib.TOMLDecodeError, UnicodeError) as error:
-            raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
+        except UnicodeError as error:
+            raise InputError(f"{path} cannot be read as UTF-8 text. Save it as UTF-8.") from error
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f'{path} is not TOML: {error}. Words and ranges need quotes, as in "0-4".'
+            ) from error
         grid = entries.pop("grid") if isinstance(entries.get("grid"), dict) else {}
         options = {_key(name): each for each in context.command.params for name in each.opts}
         del options["config"]
         context.default_map = defaults = {}
         for key, value in [*entries.items(), *grid.items()]:
-            if (option := options.get(_key(key))) is None or isinstance(value, dict):
+            if _key(key) == "no_header" and isinstance(value, bool):
+                key, value = "header", not value
+            if (option := options.get(_key(key))) is None:
                 raise InputError(f"{path}: {key!r} is no option. The keys are {', '.join(options)}.")
-            if (name := str(option.name)) in defaults:
+            if option.name in defaults:
                 raise InputError(f"{path} gives {key!r} twice.")
-            # As text, so that each value is checked exactly as if it had been typed.
-            typed = [str(each) for each in (value if isinstance(value, list) else [value])]
-            if name in _PATHS and typed and not (name == "data" and typed[0] in settings.IMAGE_SETS):
-                typed = [str(path.parent / Path(each).expanduser()) for each in typed]
-            if (not typed and name in settings.AXES) or (
-                len(typed) != 1 and not (option.multiple or name == "classes")
-            ):
-                raise InputError(f"{path}: {key!r} cannot take {len(typed)} values.")
-            if name == "classes" and isinstance(value, list):
-                typed = ['"{}"'.format(each.replace('"', '""')) for each in typed]
-            defaults[name] = typed if option.multiple else ",".join(typed)
+            defaults[str(option.name)] = _as_typed(path, str(option.name), option.multiple, value)
     return path
+
+
+def _as_typed(path: Path, name: str, multiple: bool, value: Any) -> str | list[str]:
+    """As text, so that each value is checked exactly as if it had been typed."""
+    if isinstance(value, dict):
+        raise InputError(f"{path}: {name!r} takes a value or a list, not a table.")
+    typed = [str(each) for each in (value if isinstance(value, list) else [value])]
+    if name == "classes" and isinstance(value, list):
+        return ",".join('"{}"'.format(each.replace('"', '""')) for each in typed)
+    if multiple and (typed or name not in settings.AXES):
+        return typed
+    if len(typed) != 1:
+        raise InputError(f"{path}: {name!r} cannot take {len(typed)} values.")
+    is_path = name in _PATHS and not (name == "data" and typed[0] in settings.IMAGE_SETS)
+    return str(path.parent / Path(typed[0]).expanduser()) if is_path else typed[0]
 
 
 def _key(name: str) -> str:

@@ -113,6 +113,8 @@ class Dataset:
     def sample(self, rows: int, seed: int) -> "Dataset":
         if rows > len(self.labels):
             raise InputError(f"--rows is {rows:,}, but there are only {len(self.labels):,} rows.")
+        if rows < len(self.classes):
+            raise InputError(f"--rows is {rows}, which would lose some of the {len(self.classes)} classes.")
         return self._take(stratified_rows(self.labels, rows, seed))
 
     def _take(self, rows: Indices) -> "Dataset":

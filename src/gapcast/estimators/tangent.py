@@ -39,4 +39,7 @@ class TangentClassifier(LayeredClassifier):
 
     def _default_folds(self, task: Task) -> int:
         rows = len(task.labels)
-        return rows if rows**2 * task.heads <= _LEAVE_ONE_OUT_WORK else super()._default_folds(task)
+        # Leaving a row out tips the classes against it. With more features than rows that can outweigh all
+        # that was learnt, so that the lowest forecast is the untrained model's.
+        affordable, wide = rows**2 * task.heads <= _LEAVE_ONE_OUT_WORK, self.scaler_.encoder.width > rows
+        return rows if affordable and not wide else super()._default_folds(task)

@@ -7,11 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from gapcast.arrays import Floats
 from gapcast.errors import InputError
 from gapcast.plots.style import (
     EQ_5,
     FORECAST,
-    GREEN,
+    PINK,
     TEST,
     TRAIN,
     Style,
@@ -21,7 +22,7 @@ from gapcast.plots.style import (
 )
 from gapcast.settings import AXES
 
-_CLEAN: Style = {"color": GREEN, "linestyle": "-.", "label": "test, labels not flipped (measured)"}
+_CLEAN: Style = {"color": PINK, "linestyle": "-.", "label": "test, labels not flipped (measured)"}
 _ESTIMATE = FORECAST | {"label": "forecast (estimate)"}
 _SCORES = {
     "loss": "mean log loss",
@@ -37,28 +38,37 @@ def plot_sweep(table: pd.DataFrame, axis: str, score: str = "loss", ax: Axes | N
         raise InputError(
             f"axis must be one of {', '.join(_axes(table))}, and score one of {', '.join(_SCORES)}."
         )
-    ax, done = axes_or_current(ax), table[table["status"] == "done"]
-    held = [name for name in varied_axes(table) if name != axis]
-    if held and len(done):
-        done = max((rows for _, rows in done.groupby(held, sort=False)), key=len)
-        ax.set_title("\n".join(f"{_name(name)} {_tick(done[name].iloc[0])}" for name in held), size="small")
+    ax, held = axes_or_current(ax), [name for name in varied_axes(table) if name != axis]
+    if held:
+        table = max(
+            (rows for _, rows in table.groupby(held, sort=False)),
+            key=lambda rows: (rows["status"] == "done").sum(),
+        )
+        ax.set_title("\n".join(f"{_name(name)} {_tick(table[name].iloc[0])}" for name in held), size="small")
     values = sorted(table[axis].unique(), key=lambda value: (isinstance(value, str), value))
+    done = table[table["status"] == "done"]
     if "forecast_loss" in done:
         done = done.assign(forecast_gap=done["forecast_loss"] - done["train_loss"])
     styles = {f"train_{score}": TRAIN, f"forecast_{score}": _ESTIMATE, f"test_{score}": TEST}
     styles |= {"gap": TEST, "gap_bound": EQ_5} if score == "gap" else {f"clean_test_{score}": _CLEAN}
-    places = _places(ax, values)
+    # Means of the survivors alone would flatter a setting that often fails.
+    failed = [int(((table[axis] == value) & (table["status"] != "done")).sum()) for value in values]
+    places, numeric = _places(ax, values, failed), np.array([not isinstance(value, str) for value in values])
     for column in filter(done.columns.__contains__, styles):
         spread = done.groupby(axis, sort=False)[column].agg(["mean", "min", "max"]).reindex(values)
-        ax.plot(places, spread["mean"], marker="o", markersize=4, **styles[column])
-        ax.vlines(
-            places, spread["min"], spread["max"], color=styles[column]["color"], alpha=0.35, linewidth=3
-        )
+        colour, means = styles[column]["color"], spread["mean"].to_numpy()
+        ax.plot(places[numeric], means[numeric], marker="o", markersize=4, **styles[column])
+        ax.scatter(places[~numeric], means[~numeric], 16, colour)
+        ax.vlines(places, spread["min"], spread["max"], color=colour, alpha=0.35, linewidth=3)
     if score == "gap":
         gap_axis(ax)
+        ax.set_ylim(min(0, ax.get_ylim()[0]), max(0.01, ax.get_ylim()[1]))
     elif score == "error":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel=_name(axis), ylabel=_SCORES[score])
+    ax.set(
+        xlabel=_name(axis),
+        ylabel=_SCORES[score] + ("\n(classes weighted)" if "class_weight" in table else ""),
+    )
     ax.grid(alpha=0.25)
     if ax.lines:
         ax.legend(fontsize="small")
@@ -90,20 +100,24 @@ def _axes(table: pd.DataFrame) -> list[str]:
     return [name for name in AXES if name in table]
 
 
-def _places(ax: Axes, values: list[float | str]) -> list[float]:
+def _places(ax: Axes, values: list[float | str], failed: list[int]) -> Floats:
     """Numbers to scale, and in even steps beside "auto"."""
-    numbers = [float(value) for value in values if not isinstance(value, str)]
-    places = numbers if len(numbers) == len(values) else list(map(float, range(len(values))))
+    places = np.arange(len(values), dtype=float) if isinstance(values[-1], str) else np.array(values, float)
     if places[0] > 0 and places[-1] >= 8 * places[0]:
         ax.set_xscale("log")
-    ticks = slice(None, None, -(-len(values) // _MOST_TICKS))
-    ax.set_xticks(places[ticks], list(map(_tick, values[ticks])))
+    ax.update_datalim(np.c_[places, places], updatey=False)
+    stride = -(-len(values) // _MOST_TICKS)
+    ticks = [index for index, count in enumerate(failed) if count or index % stride == 0]
+    labels = [
+        _tick(values[index]) + (f"\n{failed[index]}\nfailed" if failed[index] else "") for index in ticks
+    ]
+    ax.set_xticks(places[ticks], labels, size="small")
     ax.minorticks_off()
     return places
 
 
 def _tick(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:,.10g}"
+    return value if isinstance(value, str) else f"{value:,.6g}"
 
 
 def _name(axis: str) -> str:

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gapcast.errors import InputError
+from gapcast.errors import InputError, listing
 from gapcast.store.paths import check_vacant, check_writable
 from gapcast.store.staging import write_files
 
@@ -17,32 +17,32 @@ MANIFEST, TABLE, PLOT = "sweep.json", "sweep.csv", "sweep.png"
 class CellStore:
     """Nothing is changed before the first cell has finished."""
 
-    def __init__(self, folder: Path, identity: str, overwrite: bool) -> None:
-        """`identity` stands for the data and the settings that all cells share."""
-        self.folder, self._manifest = folder, json.dumps({"format": 1, "identity": identity}).encode()
+    def __init__(self, folder: Path, identity: str, description: Record, overwrite: bool) -> None:
+        """`identity` stands for the data and settings that all cells share. `description` is for people."""
+        self.folder, self._identity = folder, identity
+        self._manifest = {"format": 1, "identity": identity, "settings": description}
         check_writable(folder)
-        is_sweep = (folder / MANIFEST).is_file()
-        self._claimed = is_sweep and not overwrite
-        if self._claimed and (folder / MANIFEST).read_bytes().strip() != self._manifest:
+        found = _read(folder / MANIFEST)
+        self._claimed = found.get("identity") == identity
+        if self._claimed or overwrite:
+            return
+        if isinstance(earlier := found.get("settings"), dict):
+            changed = [name for name, value in description.items() if earlier.get(name) != value]
             raise InputError(
-                f"{folder} holds a sweep of other data or settings. Choose another folder, or pass "
-                "--overwrite (overwrite=True in Python)."
+                f"{folder} holds a sweep of other data or settings "
+                f"({listing(changed) or 'the rows'}). Choose "
+                "another folder, or pass --overwrite (overwrite=True in Python)."
             )
-        if not (is_sweep or overwrite):
-            check_vacant(folder)
+        check_vacant(folder)
 
     def read(self, cell: Record) -> Record | None:
         """None if the cell is yet to be measured, or its file is damaged."""
-        try:
-            return dict(json.loads(self._path(cell).read_bytes())["results"]) if self._claimed else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return None
+        return _read(self._path(cell)).get("results") if self._claimed else None
 
     def write(self, cell: Record, results: Record) -> None:
         if not self._claimed:
             self._claim()
-        content = json.dumps({"cell": cell, "results": results}, indent=1)
-        write_files({self._path(cell): lambda path: path.write_text(content, "ascii")})
+        _write(self._path(cell), {"cell": cell, "results": results})
 
     def _claim(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -53,9 +53,20 @@ class CellStore:
             self.folder / PLOT,
         ]:
             path.unlink(missing_ok=True)
-        write_files({self.folder / MANIFEST: lambda path: path.write_bytes(self._manifest)})
+        _write(self.folder / MANIFEST, self._manifest)
         self._claimed = True
 
     def _path(self, cell: Record) -> Path:
-        digest = hashlib.sha256(self._manifest + json.dumps(cell).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps([self._identity, cell]).encode()).hexdigest()
         return self.folder / f"cell-{digest[:24]}.json"
+
+
+def _read(path: Path) -> Record:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _write(path: Path, content: Record) -> None:
+    write_files({path: lambda staged: staged.write_text(json.dumps(content, indent=1), "ascii")})

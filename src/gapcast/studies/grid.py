@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,20 @@ Cell = dict[str, Any]
 _NOISE: rules.Rule = (lambda value: rules.SHARE[0](value) and value < 1, "a share from 0 to below 1")
 
 
-def list_cells(grid: Mapping[str, Any], own: dict[str, Any], rows: int) -> list[Cell]:
+def list_cells(grid: Mapping[str, Any], own: dict[str, Any], rows: int, classes: int) -> list[Cell]:
     """An axis that `grid` lacks has the value in the settings `own`, all rows, or no noise."""
     seed = own["random_state"] if isinstance(own["random_state"], Integral) else 0
     usual = own | {"rows": rows, "label_noise": 0.0, "seed": seed}
     names = [name for name in settings.AXES if name in usual]
+    grid = {"seed" if name == "seeds" else name: values for name, values in grid.items()}
     if unknown := [name for name in grid if name not in names]:
         raise InputError(f"The grid has no axis {unknown[0]!r}. Its axes are {', '.join(names)}.")
-    axes = {name: np.ravel(np.array(grid.get(name, usual[name]), dtype=object)) for name in names}
+    given = {name: np.ravel(np.array(grid.get(name, usual[name]), dtype=object)) for name in names}
+    axes = {name: [_plain(name, value, rows) for value in values] for name, values in given.items()}
     if not 0 < (count := math.prod(map(len, axes.values()))) <= settings.MAX_CELLS:
         raise InputError(f"The grid has {count:,} cells, and needs from 1 to {settings.MAX_CELLS:,}.")
     limits = {
-        "rows": rules.whole(2, rows),
+        "rows": rules.whole(max(2, classes), rows),
         "label_noise": _NOISE,
         "seed": rules.whole(0, 2**32 - 1),
     }
@@ -37,12 +39,15 @@ def list_cells(grid: Mapping[str, Any], own: dict[str, Any], rows: int) -> list[
         for value in values:
             rules.enforce(limits, {name: value})
             check_settings(own | {each: axes[each][0] for each in names} | {name: value})
-    distinct = [dict.fromkeys(_plain(name, value) for value in values) for name, values in axes.items()]
-    return [dict(zip(names, values, strict=True)) for values in itertools.product(*distinct)]
+    return [
+        dict(zip(names, values, strict=True))
+        for values in itertools.product(*map(dict.fromkeys, axes.values()))
+    ]
 
 
-def _plain(name: str, value: Any) -> Any:
-    """One spelling of each value, so that 1 and 1.0 are the same cell."""
-    if isinstance(value, str):
-        return str(value)
-    return float(value) if name in ("step_size", "label_noise") else int(value)
+def _plain(name: str, value: Any, rows: int) -> Any:
+    """One spelling of each value, so that 1 and 1.0 are the same cell. What is no value is left as it is."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return rows if (name, value) == ("rows", "all") else value
+    whole = name not in ("step_size", "label_noise") and float(value).is_integer()
+    return int(float(value)) if whole else float(value)

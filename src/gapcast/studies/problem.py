@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d,
 from gapcast import settings
 from gapcast.data.dataset import stratified_rows
 from gapcast.devices import on_host
-from gapcast.errors import InputError
+from gapcast.errors import InputError, listing
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.features import plain_labels
 from gapcast.estimators.inputs import Labels, label_codes, read_eval_set
@@ -47,13 +47,24 @@ class Problem:
         return cls(clone(estimator), X, _labels(y), groups, test and (test[0], _labels(test[1])))
 
     @property
+    def description(self) -> dict[str, str]:
+        """The settings that are no axis, as text."""
+        varied = (*settings.AXES, "random_state", "device")
+        fixed = {
+            name: str(value)
+            for name, value in self.estimator.get_params(deep=False).items()
+            if name not in varied
+        }
+        return {
+            "model": self.estimator.model_name,
+            "data": f"{len(self.y)} rows of {self._columns} columns",
+            **fixed,
+        }
+
+    @property
     def identity(self) -> str:
-        """Of the data and of the settings that are no axis."""
-        fixed = self.estimator.get_params(deep=False)
-        for name in (*settings.AXES, "random_state", "device"):
-            fixed.pop(name, None)
         data = self.X, self.y, self.groups, *(self.test or ()), *self.estimator.fixed_parts()
-        return fingerprint((self.estimator.model_name, fixed), *data)
+        return fingerprint(self.description, *data)
 
     @cached_property
     def cell_bytes(self) -> float:
@@ -81,6 +92,8 @@ class Problem:
         rows, classes = stratified_rows(self.y, cell["rows"], cell["seed"]), np.unique(self.y)
         train_rng, test_rng = np.random.default_rng(cell["seed"]).spawn(2)
         y = _flip(self.y, classes, cell["label_noise"], train_rng)[rows]
+        if len(lost := np.setdiff1d(classes, y)):
+            raise InputError(f"The noise left no row of class {listing(lost.tolist())}.")
         # The test labels are flipped too, so that the test loss is what the forecast estimates.
         test = self.test and (self.test[0], _flip(self.test[1], classes, cell["label_noise"], test_rng))
         classifier.fit(
@@ -101,6 +114,10 @@ class Problem:
 
 def _results(classifier: DescentClassifier) -> dict[str, Any]:
     record: dict[str, Any] = {"steps": int(classifier.steps_), "step_size_used": classifier.step_size_}
+    if architecture := getattr(classifier, "architecture_", None):
+        record |= {"width_used": architecture.width, "depth_used": architecture.depth}
+    if classifier.class_weight:
+        record["class_weight"] = str(classifier.class_weight)
     if forecast := classifier.forecast_:
         for name in ("loss", "error"):
             columns = f"forecast_{name}", f"forecast_{name}_low", f"forecast_{name}_high"

@@ -39,8 +39,10 @@ def sweep(
     called with how many cells have ended, and how many there are.
     """
     workers, problem = Workers(jobs, threads, scheduler), Problem.read(estimator, X, y, groups, eval_set)
-    cells = list_cells(grid, estimator.get_params(deep=False), len(problem.y))
-    kept = None if folder is None else CellStore(Path(folder), problem.identity, overwrite)
+    cells = list_cells(grid, estimator.get_params(deep=False), len(problem.y), len(pd.unique(problem.y)))
+    kept = (
+        None if folder is None else CellStore(Path(folder), problem.identity, problem.description, overwrite)
+    )
     records = {index: record for index, cell in enumerate(cells) if kept and (record := kept.read(cell))}
     # The largest first, so that no worker is left alone with one at the end.
     waiting = sorted(set(range(len(cells))) - set(records), key=lambda index: (-cells[index]["rows"], index))
@@ -68,7 +70,7 @@ def _tabulate(records: list[Record]) -> pd.DataFrame:
     if "clean_test_loss" in table:
         for score in ("loss", "error"):
             table[f"clean_test_{score}"] = table[f"clean_test_{score}"].fillna(table[f"test_{score}"])
-    return table.astype({"steps": "Int64"}) if "steps" in table else table
+    return table.astype({name: "Int64" for name in ("steps", "width_used", "depth_used") if name in table})
 
 
 def _publish(table: pd.DataFrame, folder: Path) -> None:

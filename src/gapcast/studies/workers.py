@@ -1,11 +1,14 @@
 """Run independent tasks in this machine's processes or on a Dask cluster, with the same results on both."""
 
+import os
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -48,8 +51,6 @@ class Workers:
 
     def __post_init__(self) -> None:
         rules.enforce(_RULES, asdict(self))
-        if self.scheduler is not None and self.jobs is not None:
-            raise InputError("--jobs is for this machine. A cluster runs as many tasks as it has threads.")
 
     def run(
         self,
@@ -90,7 +91,9 @@ class Workers:
                     processes, return_as="generator_unordered", batch_size=1, pre_dispatch=jobs
                 )
             try:
-                for key, outcome in pool(joblib.delayed(call)(shared) for call in batch.values()):
+                for key, outcome in pool(
+                    joblib.delayed(_as_child)(os.getpid(), call, shared) for call in batch.values()
+                ):
                     del waiting[key]
                     yield key, outcome
             except BrokenExecutor:
@@ -117,6 +120,25 @@ def _attempt(
         torch.set_num_threads(before)
 
 
+def _as_child(parent: int, call: Callable[[Shared], Result], shared: Shared) -> Result:
+    _end_with(parent)
+    return call(shared)
+
+
+@cache
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot stop its workers, which would go on for minutes."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+        os._exit(1)
+
+    # Inside another pool's worker, joblib may run the tasks in that very process.
+    if parent != os.getpid():
+        threading.Thread(target=watch, daemon=True).start()
+
+
 def _on_cluster(
     calls: Mapping[Key, Callable[[Shared], Any]], shared: Shared, address: str
 ) -> Iterator[tuple[Key, Any]]:
@@ -141,6 +163,11 @@ def _on_cluster(
         for future in as_completed(keys, loop=client.loop):
             try:
                 outcome = future.result()[1]
+            except CancelledError as error:
+                raise InputError(
+                    f"Lost the Dask scheduler at {address}. Repeat the command to go on; finished "
+                    "work is kept."
+                ) from error
             except Exception as error:
                 outcome = Failure(_DIED) if isinstance(error, KilledWorker) else Failure.of(error)
             yield keys.pop(future), outcome

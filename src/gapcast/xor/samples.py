@@ -79,7 +79,7 @@ def _random_words(key: np.uint64, positions: Tensor) -> Tensor:
     start, golden, first, second = (
         np.array([key, _GOLDEN, _FIRST, _SECOND], np.uint64).view(np.int64).tolist()
     )
-    words = positions * golden + start
+    words: Tensor = positions * golden + start
     for shift, factor in ((30, first), (27, second), (31, 1)):
         words.bitwise_xor_(words >> shift & (1 << 64 - shift) - 1).mul_(factor)
     return words
