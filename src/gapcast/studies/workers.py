@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -86,14 +86,14 @@ class Workers:
         processes = max(2, min(jobs, len(calls)))
         while waiting:
             batch = dict(islice(waiting.items(), 1 if suspects else None))
-            with joblib.parallel_config("loky", inner_max_num_threads=self.threads):
+            with joblib.parallel_config(
+                "loky", inner_max_num_threads=self.threads, initializer=_end_with, initargs=(os.getpid(),)
+            ):
                 pool = joblib.Parallel(
                     processes, return_as="generator_unordered", batch_size=1, pre_dispatch=jobs
                 )
             try:
-                for key, outcome in pool(
-                    joblib.delayed(_as_child)(os.getpid(), call, shared) for call in batch.values()
-                ):
+                for key, outcome in pool(joblib.delayed(call)(shared) for call in batch.values()):
                     del waiting[key]
                     yield key, outcome
             except BrokenExecutor:
@@ -120,12 +120,6 @@ def _attempt(
         torch.set_num_threads(before)
 
 
-def _as_child(parent: int, call: Callable[[Shared], Result], shared: Shared) -> Result:
-    _end_with(parent)
-    return call(shared)
-
-
-@cache
 def _end_with(parent: int) -> None:
     """A parent that is killed cannot stop its workers, which would go on for minutes."""
 
@@ -134,9 +128,7 @@ def _end_with(parent: int) -> None:
             psutil.Process(parent).wait()
         os._exit(1)
 
-    # Inside another pool's worker, joblib may run the tasks in that very process.
-    if parent != os.getpid():
-        threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(
