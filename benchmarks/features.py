@@ -3,13 +3,14 @@
 The tables are synthetic, and nothing was tuned on them. Every figure comes from a new process.
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from jobs import SEEDS, WIDTHS
-from measure import call, command, show
+from measure import call, command, process, show
 
 SIZES = {
     "usual": (500, 20, 2),
@@ -66,6 +67,7 @@ def measure(folder, classes):
     rows["save and load"] = compare(job("store", folder), peer=job("store_peer", folder))
     for name in ("audit", "report"):
         rows[name] = compare(job(name, folder), f"{name} {folder}/network --json")
+    # The audit's yardstick is 200 steps of the one run.
     rows["audit"]["floor s"] = rows["fit network"]["floor s"] / gradients * 200
     grid = " ".join([*(f"--width {each}" for each in WIDTHS), *(f"--seed {each}" for each in SEEDS)])
     sweeping = f"sweep {folder}/train.csv --model tangent {grid} --json"
@@ -86,4 +88,8 @@ def run():
     }
     for arguments in ("demo", "reproduce --quick", "reproduce --quick --jobs 1 --threads 2"):
         rows[arguments] = dict(zip(["command s", "command GB"], command(f"{arguments} --json"), strict=False))
+    imports = process(
+        [sys.executable, "-c", "import pandas, sklearn.base, torch, os; print(0, flush=True); os._exit(0)"]
+    )
+    rows["importing the libraries"] = dict(zip(["command s", "command GB"], imports, strict=False))
     show("Features with no table", pd.DataFrame(rows).T)
