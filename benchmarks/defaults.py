@@ -19,10 +19,10 @@ OURS = {
 ROWS = 1000
 
 
-def compare(name, seed):
+def compare(name, seed, rivals=RIVALS):
     X, test_X, y, test_y = split(name, seed, ROWS)
     record = {"data": name, "rows": len(y)}
-    for model, fit in (OURS | RIVALS).items():
+    for model, fit in (OURS | rivals).items():
         record[f"{model} s"], fitted = timed(partial(fit, X, y))
         record[model] = log_loss(test_y, fitted.predict_proba(test_X))
     if seed == 0:

@@ -82,6 +82,10 @@ def run():
         with tempfile.TemporaryDirectory() as folder:
             write_tables(folder, *shape)
             show("{}: {:,} rows, {} columns, {} classes".format(size, *shape), measure(folder, shape[2]))
+    run_without_tables()
+
+
+def run_without_tables():
     rows = {
         f"xor, d={dim:,}": compare(job("xor", "", dim), f"xor --dim {dim} --json", job("xor_peer", "", dim))
         for dim in (1024, 10_240)

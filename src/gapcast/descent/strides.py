@@ -74,7 +74,7 @@ class Strider(Resumable):
 
     _progress = (
         *("secants", "_moves", "_summed_moves", "_count", "_steps", "_position", "_strictness", "_span"),
-        *("_distance", "_slope", "_total_error", "_rejected", "drift"),
+        *("_distance", "_slope", "_total_error", "_rejected", "drift", "_last_length"),
     )
 
     def __init__(self, path: Path) -> None:
@@ -114,6 +114,7 @@ class Strider(Resumable):
         self._span = _time(path.step + 2) - _time(path.step)
         self._distance = self._length(path.state)
         self._slope = self._length(path.gradient) + _TINY
+        self._last_length = path.step_size * self._slope
         self._total_error = np.zeros(len(path.state))
         self._rejected: float = math.inf
         self.drift = 0.0
@@ -173,7 +174,7 @@ class Strider(Resumable):
     def _noise(self, h: float) -> Tensor:
         """The squared rounding error of h·∇F̂ for each run, but never so much that it hides the tolerance."""
         rounding = _ROUNDING * self._resolution * h * self._model.lipschitz**2 * self._distance
-        noise = np.minimum(rounding, 0.1 * self._allowed(self._length(self._predicted)))
+        noise = np.minimum(rounding, 0.1 * self._allowed(self._last_length))
         return torch.from_numpy(noise[:, None] ** 2 + _TINY).to(self._work.device)
 
     def _allowed(self, length: Floats) -> Floats:
@@ -202,6 +203,7 @@ class Strider(Resumable):
         self._position.add_(torch.add(self._predicted, self._offset, out=move))
         summed[:] = added
         self._distance = self._length(self._position)
+        self._last_length = np.sqrt(abs(products[:, _PREDICTED, _PREDICTED]))
 
     def _track_drift(self, path: Path, formula: Formula, products: Floats) -> None:
         """Add up the strides' errors. Each is a lead or lag in time, so it grows as descent speeds up."""

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import version
 from os import PathLike
@@ -35,6 +35,10 @@ _MODELS = {"network": "NetworkClassifier", "tangent": "TangentClassifier", "modu
 _LIBRARIES = ("gapcast", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "torch")
 
 
+# Looking them up took a tenth of a small fit.
+_version = cache(version)
+
+
 def classifier_named(model: str) -> "type[DescentClassifier]":
     # Looked up late, since the classifiers import this module.
     name = _MODELS[model]
@@ -43,7 +47,7 @@ def classifier_named(model: str) -> "type[DescentClassifier]":
 
 
 def library_versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+    return {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}}
 
 
 def save_run(

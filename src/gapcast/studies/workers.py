@@ -81,6 +81,8 @@ class Workers:
         self, calls: Mapping[Key, Callable[[Shared], Any]], shared: Shared, jobs: int
     ) -> Iterator[tuple[Key, Any]]:
         """A worker's death breaks the whole pool, so the tasks that were running then go again one by one."""
+        # loky replaces a worker whose memory has grown, which loses nothing.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
         waiting, suspects = dict(calls), 0
         # With fewer than two, joblib would work in this process, which a crash would end.
         processes = max(2, min(jobs, len(calls)))
