@@ -74,7 +74,8 @@ def test_predict_matches_names_keeps_rows_and_returns_the_users_labels():
     )
     result = gapcast("predict", "run", "new.csv", "--out", "out/p.csv")
     assert "unseen or missing categories: colour" in result.stderr
-    written = pd.read_csv("out/p.csv", dtype={"prediction": str}, float_precision="round_trip")
+    # Before pandas 3, its own parser could miss the last digit.
+    written = pd.read_csv("out/p.csv", dtype={"prediction": str}, converters={3: float, 4: float})
     assert list(written) == ["row", "id", "prediction", "probability_+1", "probability_007"]
     assert written["row"].tolist() == list(range(2, 22))
     assert_array_equal(written.iloc[:, 3:], clf.predict_proba(new))
