@@ -86,4 +86,4 @@ def _print_summary(table: pd.DataFrame, done: pd.DataFrame, failed: pd.DataFrame
         place = ", ".join(f"{name} {cell[name]}" for name in (*axes, "seed"))
         console.print(f"Failed at {place}: {printable(cell['notes'])}")
     if len(failed) > _SHOWN_FAILURES:
-        console.print(f"The table names the other {len(failed) - _SHOWN_FAILURES:,} failures.")
+        console.print(f"The table has all {len(failed):,} failures.")
