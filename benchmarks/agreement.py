@@ -7,8 +7,8 @@ from measure import geometric_mean, show, timed
 from problems import TOLERANCES, build, images, solve, unit, worst_errors
 
 from gapcast import DivergenceError
-from gapcast.data.scaling import Scaler
 from gapcast.descent import safe_step_size
+from gapcast.features.scaling import Scaler
 from gapcast.models.activations import ACTIVATIONS
 
 FAMILIES = ["pixels, step 0.02", "unit rows", "tables", "random labels", "narrow", "edge of stability"]

@@ -12,9 +12,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 from typer.testing import CliRunner
 
 from gapcast.cli.app import app
-from gapcast.data.formats import ReadOptions, read_table
-from gapcast.data.spelling import label_key
 from gapcast.data.tables import find_target
+from gapcast.io.formats import ReadOptions, read_table
+from gapcast.io.spelling import label_key
 
 FILES = {
     "penguins_raw.csv": ("Species", []),

@@ -221,7 +221,7 @@ def test_certified_left_out_runs_are_never_worse_than_certified(activation, dept
 )
 def test_bounds_in_expectation_hold_over_every_training_set(kind, step_size, steps, monkeypatch):
     """Three inputs, one of them with either label, and every sample of four rows."""
-    monkeypatch.setattr("gapcast.data.rows._CHANCE", 0)
+    monkeypatch.setattr("gapcast.training.rows._CHANCE", 0)
     # Real samples of one class are refused, but they are part of the expectation.
     monkeypatch.setattr("gapcast.estimators.inputs.Labels.read", lambda y, *_: two_classes(y))
     X, y, chances = (

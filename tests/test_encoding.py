@@ -13,7 +13,7 @@ from samples import blobs, mixed_table
 from scipy import sparse
 
 from gapcast import InputError, TangentClassifier
-from gapcast.data.encoding import Encoder
+from gapcast.features.encoding import Encoder
 
 
 def encode(keep=(), **columns):

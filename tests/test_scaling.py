@@ -5,7 +5,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
 from gapcast.data.dataset import Dataset
-from gapcast.data.scaling import Scaler
+from gapcast.features.scaling import Scaler
 
 
 def test_a_sample_of_a_sorted_file_keeps_every_class():

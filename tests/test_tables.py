@@ -13,9 +13,9 @@ from samples import mixed_table
 from sklearn.datasets import dump_svmlight_file
 
 from gapcast import InputError, settings
-from gapcast.data.encoding import Encoder
-from gapcast.data.formats import ReadOptions, read_table
 from gapcast.data.tables import find_columns, find_target, labelled_rows
+from gapcast.features.encoding import Encoder
+from gapcast.io.formats import ReadOptions, read_table
 
 CLEAN = "a,b,label\n1.5,2,yes\n3,-4,no\n5,6e1,yes\n7,8,no\n"
 FILE = Path("table")
@@ -300,7 +300,7 @@ def test_public_files(data_dir, name, target, counts, left_out):
 def test_the_reader_for_large_files_agrees(monkeypatch, late):
     text = "a;b;c;d\n" + "0.5;1.5;2.25;1\n?;2.5;NA;950\n" * 150 + f"1;1;{late};1,500\n"
     _, encoder, features = read(text.replace("\n", ";x\n"), header=True)
-    monkeypatch.setattr("gapcast.data.formats.delimited._LARGE", 0)
+    monkeypatch.setattr("gapcast.io.formats.delimited._LARGE", 0)
     cells = read_table(FILE, ReadOptions(header=True, labelled=False)).cells
     assert_array_equal(encoder.expand(encoder.read(cells, {})), features)
     assert features[-1, 3] == 1500

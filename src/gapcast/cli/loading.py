@@ -10,10 +10,10 @@ import numpy as np
 
 from gapcast.cli.request import DataRequest, FileRequest
 from gapcast.data.dataset import Dataset
-from gapcast.data.formats import ReadOptions, Table, read_table
 from gapcast.data.images import IMAGE_SETS, load_images
 from gapcast.data.tables import Schema, find_column, find_columns, find_target, labelled_rows
 from gapcast.errors import InputError
+from gapcast.io.formats import ReadOptions, Table, read_table
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from gapcast.cli.opening import features_for, open_run, schema_of
 from gapcast.cli.request import FileRequest
 from gapcast.cli.terminal import print_json, print_path
 from gapcast.cli.text import printable
-from gapcast.data.findings import surprises
-from gapcast.data.spelling import label_key
 from gapcast.errors import listing
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.features import read_rows
 from gapcast.estimators.saving import probability_names
+from gapcast.features.findings import surprises
+from gapcast.io.spelling import label_key
 from gapcast.store.spreadsheet import write_csv, write_table
 
 

@@ -1,1 +1,1 @@
-"""Files to arrays, and arrays to the inputs that a model sees."""
+"""Labelled rows: from a table, or from the public image sets."""

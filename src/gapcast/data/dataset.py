@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gapcast.arrays import Indices
-from gapcast.data.spelling import label_key
 from gapcast.errors import InputError, listing
+from gapcast.io.spelling import label_key
 
 
 @dataclass(frozen=True)

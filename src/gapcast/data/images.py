@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gapcast.data.dataset import Dataset
-from gapcast.data.formats.arrays import parse_idx
 from gapcast.errors import InputError
+from gapcast.io.formats.arrays import parse_idx
 
 FILES = (
     "train-images-idx3-ubyte",

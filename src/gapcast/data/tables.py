@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gapcast.data.cells import as_text, cell_error, distinct
 from gapcast.data.dataset import Dataset
-from gapcast.data.formats import Table
-from gapcast.data.formats.layout import UNNAMED_INDEX, is_value
-from gapcast.data.spelling import MISSING, label_key, match_names
 from gapcast.errors import InputError, listing
+from gapcast.io.cells import as_text, cell_error, distinct
+from gapcast.io.formats import Table
+from gapcast.io.formats.layout import UNNAMED_INDEX, is_value
+from gapcast.io.spelling import MISSING, label_key, match_names
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 

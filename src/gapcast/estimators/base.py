@@ -17,11 +17,6 @@ from torch import Tensor
 
 from gapcast import settings
 from gapcast.arrays import Floats, Indices
-from gapcast.data.encoding import Values
-from gapcast.data.findings import describe_columns
-from gapcast.data.rows import TrainingRows
-from gapcast.data.scaling import Scaler
-from gapcast.data.transformation import Transformation
 from gapcast.descent import safe_step_size
 from gapcast.devices import full_precision, on_host
 from gapcast.errors import InputError
@@ -36,6 +31,10 @@ from gapcast.estimators.row_results import rank_suspects, stability
 from gapcast.estimators.saving import library_versions, save_run
 from gapcast.estimators.scores import score_table
 from gapcast.estimators.training import TestSet
+from gapcast.features.encoding import Values
+from gapcast.features.findings import describe_columns
+from gapcast.features.scaling import Scaler
+from gapcast.features.transformation import Transformation
 from gapcast.forecast.estimate import Forecast
 from gapcast.forecast.folds import assign_folds
 from gapcast.forecast.stages import Descend, Stage
@@ -47,6 +46,7 @@ from gapcast.store.journal import Journal
 from gapcast.theory.gap import GapFormulas
 from gapcast.theory.held_out import HeldOut
 from gapcast.theory.theorems import sqrt_steps
+from gapcast.training.rows import TrainingRows
 
 
 class DescentClassifier(Predictor):

@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from gapcast import settings
-from gapcast.data.encoding import TOO_LARGE, Encoder, Values
 from gapcast.errors import InputError
+from gapcast.features.encoding import TOO_LARGE, Encoder, Values
 from gapcast.memory import require_memory
 
 _MATRIX: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}

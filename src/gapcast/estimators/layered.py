@@ -10,10 +10,10 @@ from torch import Tensor
 
 from gapcast import settings
 from gapcast.arrays import Floats, Indices
-from gapcast.data.encoding import Values
 from gapcast.devices import find_device
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.checks import check_memory
+from gapcast.features.encoding import Values
 from gapcast.forecast.task import Task
 from gapcast.models.base import Model
 from gapcast.models.network import Network, count_parameters, draw_weights

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from gapcast import settings
 from gapcast.arrays import Indices
-from gapcast.data.encoding import Values
 from gapcast.devices import find_device, full_precision, on_host
 from gapcast.errors import InputError
 from gapcast.estimators.auditing import Audit
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.checks import check_memory
 from gapcast.estimators.module_audit import ModuleAudit
+from gapcast.features.encoding import Values
 from gapcast.forecast.task import Task
 from gapcast.models.base import Model
 from gapcast.models.modules.function import ModuleFunction, clone_module, flatten

@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from gapcast.arrays import Floats
-from gapcast.data.encoding import Values
-from gapcast.data.transformation import Transformation
 from gapcast.devices import find_device, full_precision, on_host
 from gapcast.errors import InputError
 from gapcast.estimators.features import read_rows
+from gapcast.features.encoding import Values
+from gapcast.features.transformation import Transformation
 from gapcast.forecast.task import log_probabilities
 
 # Features held at once. Few enough to stay in a CPU's cache, unless rows are very wide.

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gapcast.data.columns import Column
-from gapcast.data.encoding import Encoder
-from gapcast.data.scaling import Scaler
-from gapcast.data.transformation import Transformation
 from gapcast.devices import available_devices
 from gapcast.errors import InputError
 from gapcast.estimators.record import TrainingRecord
+from gapcast.features.encoding import Encoder
+from gapcast.features.scaling import Scaler
+from gapcast.features.transformation import Transformation
 from gapcast.forecast.estimate import Forecast
+from gapcast.io.columns import Column
 from gapcast.settings import Architecture
 from gapcast.store.folder import damaged, read_run, write_run
 from gapcast.store.spreadsheet import write_csv

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapcast.arrays import Floats
-from gapcast.data.cells import Reading, Text, distinct, tidy, without_digits
+from gapcast.io.cells import Reading, Text, distinct, tidy, without_digits
 
 _OTHER_MARK = {".": ",", ",": "."}
 _SIGNS = "%$€£¥₹"

@@ -13,11 +13,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from gapcast.arrays import Floats
-from gapcast.data.cells import Reading
-from gapcast.data.columns import USED, Column, interpret
-from gapcast.data.conventions import settle, shown_conventions
-from gapcast.data.spelling import distinct_names, match_names
 from gapcast.errors import InputError, listing
+from gapcast.io.cells import Reading
+from gapcast.io.columns import USED, Column, interpret
+from gapcast.io.conventions import settle, shown_conventions
+from gapcast.io.spelling import distinct_names, match_names
 from gapcast.memory import require_memory
 
 Result = TypeVar("Result")

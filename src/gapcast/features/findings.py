@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gapcast.arrays import Indices
-from gapcast.data.encoding import Encoder, Values
+from gapcast.features.encoding import Encoder, Values
 
 _SAMPLE_ROWS = 2000
 # A column gives the label away if it leaves this share of the confusion that an unrelated one would.

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from gapcast.data.formats.arrays import IDX_TYPES, read_idx, read_numpy
-from gapcast.data.formats.declared import ARFF, LIBSVM, read_arff, read_libsvm, read_parquet
-from gapcast.data.formats.delimited import read_delimited
-from gapcast.data.formats.source import ReadOptions, Table, open_text, read_bytes, zip_members
-from gapcast.data.formats.workbook import read_workbook
 from gapcast.errors import InputError
+from gapcast.io.formats.arrays import IDX_TYPES, read_idx, read_numpy
+from gapcast.io.formats.declared import ARFF, LIBSVM, read_arff, read_libsvm, read_parquet
+from gapcast.io.formats.delimited import read_delimited
+from gapcast.io.formats.source import ReadOptions, Table, open_text, read_bytes, zip_members
+from gapcast.io.formats.workbook import read_workbook
 
 __all__ = ["ReadOptions", "Table", "read_table"]
 

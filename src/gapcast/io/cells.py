@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gapcast.arrays import Floats, Indices
-from gapcast.data.spelling import MISSING
 from gapcast.errors import InputError
+from gapcast.io.spelling import MISSING
 
 Text = Any
 """An Arrow array of strings."""

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from pandas.api import types
 
 from gapcast.arrays import Floats, Indices
-from gapcast.data.cells import Reading, as_text, cell_error, distinct
-from gapcast.data.dates import days, from_serials, read_dates
-from gapcast.data.identifiers import is_free_text, numbers_identify, text_identifies, words
-from gapcast.data.numbers import read_numbers
-from gapcast.data.spelling import MISSING, label_key
 from gapcast.errors import InputError
+from gapcast.io.cells import Reading, as_text, cell_error, distinct
+from gapcast.io.dates import days, from_serials, read_dates
+from gapcast.io.identifiers import is_free_text, numbers_identify, text_identifies, words
+from gapcast.io.numbers import read_numbers
+from gapcast.io.spelling import MISSING, label_key
 from gapcast.settings import MAX_CATEGORIES
 
 Kind = Literal["number", "date", "boolean", "category", "identifier", "free text", "constant", "empty"]

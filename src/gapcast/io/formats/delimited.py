@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gapcast.arrays import Indices
-from gapcast.data.formats.layout import HEAD_ROWS, Layout, as_frame, is_value
-from gapcast.data.formats.source import ReadOptions, Table, check_shape, open_text
 from gapcast.errors import InputError
+from gapcast.io.formats.layout import HEAD_ROWS, Layout, as_frame, is_value
+from gapcast.io.formats.source import ReadOptions, Table, check_shape, open_text
 
 # The comma comes late because it is also a decimal mark, and the space because it is also part of text.
 _SEPARATORS = "\t;|, "

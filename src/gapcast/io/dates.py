@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapcast.arrays import Floats
-from gapcast.data.cells import Reading, Text, distinct, tidy, without_digits
+from gapcast.io.cells import Reading, Text, distinct, tidy, without_digits
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?"

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gapcast.data.formats.arrays import matrix_table
-from gapcast.data.formats.source import Table, check_shape, check_size, name_cells
 from gapcast.errors import InputError
+from gapcast.io.formats.arrays import matrix_table
+from gapcast.io.formats.source import Table, check_shape, check_size, name_cells
 
 ARFF = re.compile(r"(\s*%[^\n]*\n)*+\s*@(relation|attribute)\s", re.IGNORECASE)
 # Rows of zeros are a label alone.

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from gapcast.arrays import Indices
-from gapcast.data.formats.source import ReadOptions, Table, name_cells
-from gapcast.data.spelling import MISSING, label_key, match_names
 from gapcast.errors import InputError
+from gapcast.io.formats.source import ReadOptions, Table, name_cells
+from gapcast.io.spelling import MISSING, label_key, match_names
 
 Row = Sequence[str]
 HEAD_ROWS = 200

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gapcast.arrays import Floats
-from gapcast.data.encoding import Encoder
-from gapcast.data.scaling import Scaler
+from gapcast.features.encoding import Encoder
+from gapcast.features.scaling import Scaler
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 
 from gapcast import settings
-from gapcast.data.spelling import distinct_names
 from gapcast.errors import InputError
+from gapcast.io.spelling import distinct_names
 from gapcast.memory import require_memory
 
 _BLOCK = 2**26

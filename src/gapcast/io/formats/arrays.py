@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gapcast.data.formats.source import ReadOptions, Table, check_shape, name_cells, read_bytes
 from gapcast.errors import InputError, listing
+from gapcast.io.formats.source import ReadOptions, Table, check_shape, name_cells, read_bytes
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _FEATURES = ("x", "x_train", "train_x", "train_images")

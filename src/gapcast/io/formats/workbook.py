@@ -7,10 +7,10 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from gapcast.data.formats.layout import HEAD_ROWS, Layout
-from gapcast.data.formats.source import ReadOptions, Table, check_shape
-from gapcast.data.spelling import match_names
 from gapcast.errors import InputError, listing
+from gapcast.io.formats.layout import HEAD_ROWS, Layout
+from gapcast.io.formats.source import ReadOptions, Table, check_shape
+from gapcast.io.spelling import match_names
 
 # A sheet this many times as large as every other one is the table, and they are its notes.
 _DOMINANCE = 10

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapcast.arrays import Floats
-from gapcast.data.cells import Reading, cell_error
+from gapcast.io.cells import Reading, cell_error
 
 _CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
 _QUESTIONS = {

@@ -1,0 +1,1 @@
+"""A typed frame to the arrays that a model sees."""

@@ -1,0 +1,1 @@
+"""A problem and a trainer give a stream of stages."""
