@@ -29,7 +29,7 @@ def forward(weights, activation, X):
     u = tensor(X)
     for layer in weights[:-1]:
         u = ACTIVATIONS[activation](u @ tensor(layer).T) / math.sqrt(len(layer))
-    return u @ tensor(weights[-1])
+    return u @ tensor(weights[-1]).t()
 
 
 def flat(weights):
@@ -47,11 +47,11 @@ def loss(outputs, signs, row_weights=1.0):
     return (tensor(row_weights) * _softplus(-tensor(signs) * outputs)).mean()
 
 
-def train(weights, activation, X, signs, step_size, steps, row_weights=1.0):
+def descend(objective, weights, step_size, steps):
     """The final weights, and the loss at steps 0 to `steps`."""
     weights, losses = [tensor(layer).requires_grad_() for layer in weights], []
     for step in range(steps + 1):
-        value = loss(forward(weights, activation, X), signs, row_weights)
+        value = objective(weights)
         losses.append(value.item())
         if step < steps:
             gradients = torch.autograd.grad(value, weights)
@@ -59,6 +59,20 @@ def train(weights, activation, X, signs, step_size, steps, row_weights=1.0):
                 (w - step_size * g).detach().requires_grad_() for w, g in zip(weights, gradients, strict=True)
             ]
     return [layer.detach() for layer in weights], tensor(losses)
+
+
+def train(weights, activation, X, signs, step_size, steps, row_weights=1.0):
+    return descend(lambda w: loss(forward(w, activation, X), signs, row_weights), weights, step_size, steps)
+
+
+def train_softmax(model, weights, labels, step_size, steps, row_weights=1.0):
+    """`model` is a function from a list of weights to (rows, classes) outputs."""
+
+    def objective(w):
+        rows = torch.nn.functional.cross_entropy(model(w), torch.as_tensor(labels), reduction="none")
+        return (tensor(row_weights) * rows).mean()
+
+    return descend(objective, weights, step_size, steps)
 
 
 def train_linear(features, signs, step_size, steps, row_weights=1.0, start=0.0):

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import torch
+from numpy.testing import assert_equal
 
+from gapcast.models.losses import Logistic
 from gapcast.models.network import Network, draw_weights
 from gapcast.models.runs import Runs
 
@@ -24,15 +26,15 @@ def blobs(rows, classes, seed=0, spread=1.0):
     return 2 * np.eye(classes, 6)[labels] + spread * rng.normal(size=(rows, 6)), labels
 
 
-def network(X, width=8, depth=2, activation="softplus", dtype=torch.float64, seed=0, **options):
-    weights = draw_weights(X.shape[1], width, depth, np.random.default_rng(seed))
+def network(X, width=8, depth=2, activation="softplus", dtype=torch.float64, seed=0, outputs=1, **options):
+    weights = draw_weights(X.shape[1], width, depth, np.random.default_rng(seed), outputs)
     return Network(
         [torch.tensor(w, dtype=dtype) for w in weights], activation, torch.tensor(X, dtype=dtype), **options
     )
 
 
 def one_run(signs, dtype=torch.float64):
-    return Runs.unweighted(torch.tensor(signs, dtype=dtype)[None])
+    return Runs(Logistic(torch.tensor(signs, dtype=dtype)), torch.ones(1, len(signs), dtype=dtype))
 
 
 def weights_of(model, initial, state, run=0):
@@ -71,3 +73,14 @@ def fit_plain(kind, X, y, **settings):
         "steps": 20,
     }
     return kind(**plain | {"solver": "exact", "dtype": "float64", "forecast": None} | settings).fit(X, y)
+
+
+def assert_same_fit(first, second):
+    for name in ("weights_", "initial_weights_", "classes_", "oof_proba_", "stability_"):
+        assert_equal(getattr(first, name), getattr(second, name))
+    pd.testing.assert_frame_equal(first.history_, second.history_, check_exact=True)
+    assert (first.forecast_, first.steps_, first.stop_reason_) == (
+        second.forecast_,
+        second.steps_,
+        second.stop_reason_,
+    )

@@ -16,11 +16,11 @@ from samples import blobs, fit_plain, noisy_rows
 from scipy import optimize, stats
 
 from gapcast import NetworkClassifier, TangentClassifier, load
-from gapcast.estimators.inputs import Labels
 from gapcast.models.activations import ACTIVATIONS
 from gapcast.theory import certificates, rivals
 from gapcast.theory.confidence import binomial_limit, round_up
 from gapcast.theory.replay import replay
+from gapcast.training.problem import Labels
 
 both = pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
 
@@ -197,7 +197,7 @@ def test_certified_left_out_runs_are_never_worse_than_certified(activation, dept
         random_state=seed,
     )
     audit = clf.examine()
-    real, run, order = audit.left_out(), audit.measures.run, clf.record_.position
+    real, run, order = audit.left_out(), audit.measures.run, clf.result_.sample.position
     if not tangent:
         certified = replay(run)
         assert (real["distance"] <= certified.distances[order] + 1e-12).all()
@@ -223,7 +223,7 @@ def test_bounds_in_expectation_hold_over_every_training_set(kind, step_size, ste
     """Three inputs, one of them with either label, and every sample of four rows."""
     monkeypatch.setattr("gapcast.training.rows._CHANCE", 0)
     # Real samples of one class are refused, but they are part of the expectation.
-    monkeypatch.setattr("gapcast.estimators.inputs.Labels.read", lambda y, *_: two_classes(y))
+    monkeypatch.setattr("gapcast.estimators.base.read_labels", lambda y, *_: two_classes(y))
     X, y, chances = (
         unit_rows(3, features=2)[0][[0, 1, 2, 2]],
         np.array([1, -1, 1, -1]),
@@ -316,7 +316,7 @@ def test_what_was_chosen_on_the_data_weakens_the_kind(settings, fit, proven):
 def test_anchor_rows_are_no_part_of_the_sample():
     X, y = noisy_rows(80)
     clf = fit_plain(TangentClassifier, X + 3, y, scaling="centred")
-    free = clf.record_.position >= 10
+    free = clf.result_.sample.position >= 10
     np.testing.assert_allclose(clf.scaler_.scaler.centre, (X + 3)[~free].mean(0))
     row = bounds(clf).loc["B4 Rademacher"]
     inputs, (radius, union) = clf.scaler_.transform(X + 3)[free], grid(clf.history_["distance"].iloc[-1])

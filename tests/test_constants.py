@@ -30,7 +30,7 @@ def test_activation_constants_are_tight_upper_bounds(name):
     (slope,) = torch.autograd.grad(oracle.ACTIVATIONS[name](z).sum(), z, create_graph=True)
     (bend,) = torch.autograd.grad(slope.sum(), z)
     smooth = ACTIVATIONS[name]
-    assert_allclose(smooth.bend(z.detach()), bend, atol=1e-12)
+    assert_allclose(smooth.second_derivative(z.detach()), bend, atol=1e-12)
     for stated, found in [(smooth.lipschitz, slope), (smooth.smoothness, bend)]:
         assert -1e-12 <= stated - found.abs().max().item() < 1e-5
     assert smooth.at_zero == pytest.approx(oracle.ACTIVATIONS[name](oracle.tensor(0)).item())
@@ -43,7 +43,7 @@ def test_the_networks_constants_equal_dense_ones(activation, depth):
     clf = fit_plain(NetworkClassifier, X, signs, activation=activation, depth=depth, width=4, steps=30)
     audit, start, end = clf.examine(), clf.initial_weights_, clf.weights_
     hessians = oracle.row_hessian_norms(end, activation, X)
-    assert_allclose(audit.measures.final_hessians.norms[clf.record_.position], hessians, atol=1e-6)
+    assert_allclose(audit.measures.final_hessians.norms[clf.result_.sample.position], hessians, atol=1e-6)
     spectrum = torch.linalg.eigvalsh(
         oracle.hessian(lambda w: oracle.loss(oracle.forward(w, activation, X), signs), end)
     )

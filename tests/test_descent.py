@@ -13,8 +13,9 @@ from gapcast import DivergenceError, TangentClassifier
 from gapcast.descent import checkpoint_steps, descend, safe_step_size
 from gapcast.descent.curvature import CurvatureProbe
 from gapcast.descent.path import Objective, Path
-from gapcast.descent.strides import Formula, Strider
+from gapcast.descent.strides import BdfIntegrator, Formula
 from gapcast.models.base import norm
+from gapcast.models.losses import Logistic, Softmax
 from gapcast.models.runs import Runs
 from gapcast.models.tangent import KernelTangent
 
@@ -104,11 +105,26 @@ def test_fast_strides_again_once_an_early_spike_is_over():
 def test_fast_holds_for_every_run_of_a_batch_and_for_the_kernel():
     X, signs = noisy_rows(60)
     rng = np.random.default_rng(0)
-    labels = torch.tensor(np.stack([signs, rng.permutation(signs), -signs, signs]))
-    weights = torch.tensor(rng.choice([0.0, 1.0, 2.0], labels.shape))
-    weights[3] = 0
+    weights = torch.tensor(rng.choice([0.0, 1.0, 2.0], (4, 60)))
+    # One run sees one class alone, and one no row at all.
+    weights[2, signs > 0], weights[3] = 0, 0
     for model in (network(X, 16), KernelTangent(network(X, 16), offset=True)):
-        fast, _ = both_solvers(model, Runs(labels, weights), 0.5, 2000)
+        fast, _ = both_solvers(model, Runs(Logistic(torch.tensor(signs)), weights), 0.5, 2000)
+        assert fast.gradients < 400
+
+
+@pytest.mark.parametrize(("width", "depth", "activation"), NETS[::2])
+@pytest.mark.parametrize("classes", [3, 10, 40])
+def test_fast_follows_exact_on_many_classes(classes, width, depth, activation):
+    X, digits = load_digits(return_X_y=True)
+    X, labels = (
+        X[:120] / np.linalg.norm(X[:120], axis=1, keepdims=True),
+        (digits[:120] + 10 * (np.arange(120) % 4)) % classes,
+    )
+    runs = Runs(Softmax(torch.tensor(labels), classes), torch.ones(1, 120))
+    tangent = KernelTangent(network(X, width, depth, activation, F32), offset=False, outputs=classes)
+    for model in (network(X, width, depth, activation, F32, outputs=classes), tangent):
+        fast, _ = both_solvers(model, runs, safe_step_size(model.lipschitz), 1500)
         assert fast.gradients < 400
 
 
@@ -137,7 +153,7 @@ def test_a_run_that_has_converged_stays_cheap():
 
 def test_a_rejected_stride_is_never_tried_again_at_the_same_length(monkeypatch):
     X, signs = noisy_rows(30)
-    solve, tried = Strider._solve, []
+    solve, tried = BdfIntegrator._solve, []
 
     def barely_reject(self, path, formula):
         outputs, products, error = solve(self, path, formula)
@@ -146,7 +162,7 @@ def test_a_rejected_stride_is_never_tried_again_at_the_same_length(monkeypatch):
         tried.append((path.step, formula.gain))
         return outputs, products, 1.001
 
-    monkeypatch.setattr(Strider, "_solve", barely_reject)
+    monkeypatch.setattr(BdfIntegrator, "_solve", barely_reject)
     both_solvers(network(X), one_run(signs), 0.5, 400)
     assert len(set(tried)) == len(tried) > 0
 
@@ -160,7 +176,9 @@ def test_the_stride_formula_is_exact_for_quartics_in_log_time(steps):
 
     formula, moves = Formula.through(past, step), np.diff(path(past))
     assert formula.predicted @ moves == pytest.approx(path(step) - path(past[-1]), rel=1e-4)
-    assert formula.lag @ moves == pytest.approx(formula.gain * (path(step + 1) - path(step)), rel=1e-4)
+    assert formula.predicted_step @ moves == pytest.approx(
+        formula.gain * (path(step + 1) - path(step)), rel=1e-4
+    )
 
 
 def test_the_curvature_probe_finds_the_top_eigenvalue():

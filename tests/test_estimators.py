@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gapcast import InputError, NetworkClassifier, TangentClassifier
+from gapcast import InputError, NetworkClassifier, TangentClassifier, load
 
 both = pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
 PLAIN = {
@@ -129,17 +129,47 @@ def test_labels_come_back_as_given(kind, names):
     assert_allclose(clf.oof_proba_.sum(1), 1)
 
 
-def test_each_class_is_its_own_run_against_the_rest():
-    X, y = blobs(45, 3)
-    settings = {**PLAIN, "step_size": 0.05, "steps": 30}
-    clf = NetworkClassifier(**settings).fit(X, y)
-    binary = [NetworkClassifier(**settings).fit(X, y == label) for label in range(3)]
-    scores = np.column_stack([each.predict_proba(X)[:, 1] for each in binary])
-    assert_allclose(clf.predict_proba(X), scores / scores.sum(1, keepdims=True), atol=1e-9)
-    assert clf.history_["train_loss"].iloc[-1] == pytest.approx(log_loss(y, clf.predict_proba(X)))
-    assert clf.history_["gap_bound"].iloc[-1] == pytest.approx(
-        sum(each.bounds()["value"][0] for each in binary)
-    )
+@pytest.mark.parametrize(
+    ("names", "given", "expected"),
+    [
+        (["0", "1"], {"0": 1, "1": 5}, [1, 5]),
+        (["01", "1"], {1: 5}, [1, 5]),
+        (["01", "1"], {"01": 5}, [5, 1]),
+        ([0, 1], {"1": 5}, [1, 5]),
+        ([0.0, 1.0], {1: 5}, [1, 5]),
+        ([False, True], {True: 5}, [1, 5]),
+        (["a", "b"], {"a": 2, "b": 3, "absent from this fold": 4}, [2, 3]),
+    ],
+)
+def test_a_class_weight_reaches_the_class_that_it_names_and_no_other(names, given, expected):
+    X, codes = blobs(20, 2)
+    y = np.array(names)[codes]
+    by_name = TangentClassifier(steps=9, class_weight=given).fit(X, y)
+    by_row = TangentClassifier(steps=9).fit(X, y, sample_weight=np.array(expected)[codes])
+    assert_array_equal(by_name.predict_proba(X), by_row.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({2: 5}, "the classes are 0, 1"),
+        ({1: 2, "1": 3}, "twice"),
+        ({0: -1}, "negative"),
+        ([1, 5], "dictionary"),
+    ],
+)
+def test_class_weights_that_fit_no_class_are_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        TangentClassifier(class_weight=given).fit(*blobs(20, 2))
+
+
+def test_changing_a_setting_after_the_fit_does_not_change_its_result():
+    clf = TangentClassifier(steps=9, class_weight={0: 2}).fit(*blobs(20, 2))
+    bounds = clf.bounds()
+    clf.class_weight[0] = 7
+    clf.set_params(steps="auto", scaling="unit", width=3).save("run")
+    assert load("run").get_params() == TangentClassifier(steps=9, class_weight={0: 2}).get_params()
+    pd.testing.assert_frame_equal(clf.bounds(), bounds)
 
 
 def test_sample_and_class_weights_give_the_weighted_mean_loss():

@@ -12,9 +12,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 from gapcast import NetworkClassifier, TangentClassifier
 from gapcast.data.images import load_images
 from gapcast.forecast.estimate import LeftOutScores
-from gapcast.forecast.folds import assign_folds
 from gapcast.forecast.stopping import optimism, share_optimism
-from gapcast.forecast.task import Task
+from gapcast.training.folds import stratified_folds
+from gapcast.training.targets import Targets
 
 both = pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
 SMALL = {"width": 12, "depth": 2, "activation": "tanh", "scaling": "none"}
@@ -200,7 +200,7 @@ def test_rows_that_repeat_by_nature_count_as_observations(table):
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=60), st.integers(2, 12))
 def test_folds_are_stratified(labels, count):
     labels = np.array(labels)
-    folds = assign_folds(Task(labels, 4, np.ones(len(labels))), np.arange(len(labels)), count)
+    folds = stratified_folds(Targets(labels, 4, np.ones(len(labels))), np.arange(len(labels)), count).of_row
     assert set(folds) == set(range(min(count, len(labels))))
     for label in range(4):
         assert np.ptp(np.bincount(folds[labels == label], minlength=folds.max() + 1)) <= 1
@@ -212,7 +212,7 @@ def test_intervals_cover_skewed_losses(error_rate):
     wrong = rng.random((1000, 100)) < error_rate
     losses = np.where(wrong, 0.7 + rng.exponential(3, wrong.shape), 0.02)
     scores = LeftOutScores(
-        np.stack([losses, wrong], 1), Task(np.zeros(100, int), 2, np.ones(100)), np.arange(100)
+        np.stack([losses, wrong], 1), Targets(np.zeros(100, int), 2, np.ones(100)), np.arange(100)
     )
     true_loss = error_rate * 3.7 + (1 - error_rate) * 0.02
     for (low, high), truth in [(scores.loss_intervals(), true_loss), (scores.error_intervals(), error_rate)]:
@@ -220,7 +220,7 @@ def test_intervals_cover_skewed_losses(error_rate):
 
 
 def test_the_chance_majority_is_allowed_for():
-    task, rng = Task(np.arange(100) % 2, 2, np.ones(100)), np.random.default_rng(0)
+    task, rng = Targets(np.arange(100) % 2, 2, np.ones(100)), np.random.default_rng(0)
     undecided = np.mean([share_optimism(task, np.zeros((100, 2)), rng) for _ in range(30)])
     # The mean of |share − 1/2| over samples of 100.
     assert undecided == pytest.approx(0.05 * np.sqrt(2 / np.pi), rel=0.15)

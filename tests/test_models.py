@@ -14,6 +14,7 @@ from gapcast.descent import descend
 from gapcast.models.activations import ACTIVATIONS
 from gapcast.models.base import norm
 from gapcast.models.factors import join, kernel
+from gapcast.models.losses import Logistic
 from gapcast.models.runs import Runs
 from gapcast.models.tangent import FactorTangent, KernelTangent
 
@@ -66,15 +67,15 @@ def test_exact_solver_equals_autograd(activation, depth, gram):
 def test_each_run_of_a_batch_is_its_own_descent(rows, features, width, depth, chunk_rows, gram, seed):
     rng = np.random.default_rng(seed)
     X, new_X = rng.normal(size=(2, rows, features))
-    labels, weights = rng.choice([-1.0, 1.0], (3, rows)), rng.choice([0, 1, 2.5], (3, rows))
+    labels, weights = rng.choice([-1.0, 1.0], rows), rng.choice([0, 1, 2.5], (3, rows))
     model = network(X, width, depth, "silu", seed=seed, gram=gram, chunk_rows=chunk_rows)
-    (point,) = descend(model, Runs(torch.tensor(labels), torch.tensor(weights)), 0.01, [4], "exact")
+    (point,) = descend(model, Runs(Logistic(torch.tensor(labels)), torch.tensor(weights)), 0.01, [4], "exact")
     for run in range(3):
-        expected, losses = oracle.train(model.initial, "silu", X, labels[run], 0.01, 4, weights[run])
+        expected, losses = oracle.train(model.initial, "silu", X, labels, 0.01, 4, weights[run])
         assert_close(weights_of(model, model.initial, point.state, run), expected, **TIGHT)
         assert_close(point.loss[run], losses[-1], **TIGHT)
-        assert_close(point.outputs[run], oracle.forward(expected, "silu", X), **TIGHT)
-        on_new_rows = model.evaluator(torch.tensor(new_X))(point.state)[run]
+        assert_close(point.outputs[run, 0], oracle.forward(expected, "silu", X), **TIGHT)
+        on_new_rows = model.evaluator(torch.tensor(new_X))(point.state)[run, 0]
         assert_close(on_new_rows, oracle.forward(expected, "silu", new_X), **TIGHT)
 
 
@@ -104,7 +105,7 @@ def test_tangent_model_is_logistic_regression_on_the_jacobian(form, offset, monk
     assert_close(oracle.flat(model.changes(point.state)), expected, **TIGHT)
     assert_close(norm(model, point.state)[0], expected.norm(), **TIGHT)
     on_new_rows = new_start + oracle.jacobian(base.initial, "softplus", new_X) @ expected
-    assert_close(model.evaluator(torch.tensor(new_X))(point.state)[0], on_new_rows, **TIGHT)
+    assert_close(model.evaluator(torch.tensor(new_X))(point.state)[0, 0], on_new_rows, **TIGHT)
 
 
 def test_float32_keeps_steps_smaller_than_a_weights_rounding():

@@ -1,7 +1,11 @@
 """The docs are true to the product: examples run, links lead somewhere, and nothing is missing."""
 
+import doctest
+import inspect
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +17,9 @@ from samples import mixed_table
 import gapcast
 from gapcast import plots
 from gapcast.cli.app import app
+from gapcast.report.run import write_report
 from gapcast.studies.reproduce import STUDIES
+from gapcast.theory.audit import Audit
 from gapcast.xor.growth import DIMS
 
 ROOT = Path(__file__).parents[1]
@@ -94,3 +100,54 @@ def test_the_references_name_every_option_and_public_name():
             ), (name, spellings)
     assert not [name for name in [*gapcast.__all__, *settings] if f"`{name}" not in api]
     assert not [name for name in plots.__all__ if f"`{name}`" not in MANUAL]
+
+
+PUBLIC = [
+    *(getattr(gapcast, name) for name in gapcast.__all__ if name != "plots"),
+    *(getattr(plots, name) for name in plots.__all__),
+    Audit,
+    write_report,
+]
+public = pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: thing.__name__)
+
+
+def undocumented(function, docstring):
+    entries = re.findall(r"(?m)^\**(\w[\w, ]*?)(?: :.*)?$", docstring or "")
+    documented = {"self", *(name for entry in entries for name in entry.split(", "))}
+    return set(inspect.signature(function).parameters) - documented
+
+
+@public
+def test_each_parameter_of_a_public_name_and_its_methods_is_documented(thing):
+    if thing is not gapcast.InputError:
+        assert not undocumented(thing, inspect.getdoc(thing))
+    for name, method in inspect.getmembers(thing, inspect.isroutine) if inspect.isclass(thing) else ():
+        if not name.startswith("_") and (getattr(method, "__module__", None) or "").startswith("gapcast"):
+            assert inspect.getdoc(method), name
+            assert not undocumented(method, inspect.getdoc(method)), name
+
+
+@public
+def test_each_public_name_has_an_example_that_runs(thing):
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        for example in doctest.DocTestFinder().find(inspect.unwrap(thing), globs={}):
+            runner.run(example)
+    assert (runner.failures, runner.tries > 0) == (0, True)
+
+
+@pytest.mark.parametrize("kind", [gapcast.NetworkClassifier, gapcast.TangentClassifier])
+def test_each_fitted_attribute_is_documented(kind):
+    table = mixed_table(30)
+    fitted = [
+        name
+        for name in dir(kind(steps=1).fit(table[["price"]], table["kind"]))
+        if re.match("[a-z].*_$", name)
+    ]
+    assert len(fitted) > 20
+    assert not [name for name in fitted if not re.search(rf"\b{name}[ ,]", kind.__doc__)]
+
+
+def test_plots_are_there_after_a_bare_import():
+    subprocess.run([sys.executable, "-c", "import gapcast; gapcast.plots.plot_loss"], check=True)

@@ -1,9 +1,7 @@
 """Saving, loading, predicting and resuming."""
 
-import errno
 import itertools
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -11,25 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import fit_json, gapcast, predictions, refusal
-from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from samples import blobs, mixed_table, noisy_rows
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import assert_same_fit, blobs, mixed_table, noisy_rows
 from sklearn.datasets import dump_svmlight_file
 
 from gapcast import InputError, NetworkClassifier, TangentClassifier, load
-from gapcast.store.journal import Journal
+from gapcast.training.journal import Journal
 
 FIXTURES = Path(__file__).parent / "fixtures"
-
-
-def assert_same_fit(first, second):
-    for name in ("weights_", "initial_weights_", "classes_", "oof_proba_", "stability_"):
-        assert_equal(getattr(first, name), getattr(second, name))
-    pd.testing.assert_frame_equal(first.history_, second.history_, check_exact=True)
-    assert (first.forecast_, first.steps_, first.stop_reason_) == (
-        second.forecast_,
-        second.steps_,
-        second.stop_reason_,
-    )
 
 
 @pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
@@ -49,18 +36,6 @@ def test_a_loaded_run_is_the_saved_one(kind, names):
         pd.testing.assert_frame_equal(getattr(twin, name), getattr(clf, name))
     pd.testing.assert_frame_equal(twin.bounds(), clf.bounds())
     assert_allclose(pd.read_csv("run/rows.csv").filter(like="probability_"), clf.oof_proba_)
-
-
-@pytest.mark.parametrize("model", ["network", "tangent"])
-def test_format_1_still_opens(model):
-    """The folders are never regenerated: they stand for what users have saved."""
-    folder = FIXTURES / f"format-1-{model}"
-    expected = pd.read_csv(FIXTURES / f"format-1-{model}-predictions.csv")
-    pd.testing.assert_frame_equal(predictions(folder, FIXTURES / "format-1-rows.csv"), expected, rtol=1e-9)
-    clf = load(folder)
-    assert_allclose(clf.history_, pd.read_csv(folder / "history.csv"))
-    assert_allclose(clf.oof_proba_, pd.read_csv(folder / "rows.csv").filter(like="probability_"))
-    assert clf.bounds().notna().all(axis=None)
 
 
 def test_predict_matches_names_keeps_rows_and_returns_the_users_labels():
@@ -147,59 +122,6 @@ def test_a_scale_is_refused_as_a_target_unless_kept(table):
     assert fit_json("ages.csv", "--keep", "kind", "--steps", 1, "--width", 2)["rows"] == 90
 
 
-@pytest.mark.parametrize(
-    ("pattern", "change", "message"),
-    [
-        ("run.json", lambda old: old[:-40], "run.json is cut short"),
-        ("run.json", lambda old: old.replace(b'"format": 1', b'"format": 2'), "newer gapcast"),
-        ("run.json", lambda old: old.replace(b'"weights_"', b'"w"'), "incomplete"),
-        ("arrays*", lambda old: old[:-8], "safetensors is cut short"),
-        ("arrays*", lambda old: old[:-8] + b"changed!", "or was changed"),
-        ("arrays*", None, "is missing"),
-        ("run.json", None, "not a run folder"),
-    ],
-)
-def test_a_damaged_or_newer_run_is_refused(table, pattern, change, message):
-    path = next(Path(shutil.copytree(FIXTURES / "format-1-network", "run")).glob(pattern))
-    path.write_bytes(change(path.read_bytes())) if change else path.unlink()
-    assert message in refusal("predict", "run", "train.csv")
-
-
-def test_save_never_overwrites_unasked_and_spares_other_files():
-    first, second = (TangentClassifier(steps=steps).fit(*blobs(20, 2)) for steps in (1, 2))
-    first.save("run")
-    with pytest.raises(InputError, match="not empty"):
-        second.save("run")
-    Path("run/mine.txt").write_text("mine")
-    second.save("run", overwrite=True)
-    assert (load("run").steps_, Path("run/mine.txt").read_text()) == (2, "mine")
-
-
-@pytest.mark.parametrize(
-    ("call", "error"), [("fsync", OSError(errno.ENOSPC, "No space")), ("replace", KeyboardInterrupt())]
-)
-def test_a_save_that_fails_at_any_point_leaves_a_whole_run(monkeypatch, call, error):
-    old, new = (TangentClassifier(steps=steps).fit(*blobs(20, 2)) for steps in (1, 2))
-    real, found = getattr(os, call), set()
-    for failing in range(5):
-        old.save("run", overwrite=True)
-        calls = itertools.count()
-
-        def fail(*arguments, calls=calls, failing=failing):
-            if next(calls) == failing:
-                raise error
-            return real(*arguments)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(os, call, fail)
-            with pytest.raises(type(error)):
-                new.save("run", overwrite=True)
-        saved = load("run")
-        assert_same_fit(saved, old if saved.steps_ == 1 else new)
-        found.add(saved.steps_)
-    assert found == ({1} if call == "fsync" else {1, 2})
-
-
 def interrupt_after(calls):
     count = itertools.count(1)
 
@@ -223,7 +145,7 @@ def interrupt_after(calls):
 )
 def test_a_fit_interrupted_again_and_again_ends_the_same(clf, method, monkeypatch):
     # The last two networks try the shortcut, and the narrow one has to give it up.
-    monkeypatch.setattr("gapcast.estimators.network.shortcut_pays", lambda *_: clf.steps in (30, 1000))
+    monkeypatch.setattr("gapcast.fitting.layered.shortcut_pays", lambda *_: clf.steps in (30, 1000))
     X, y = noisy_rows(50)
     steps = []
     whole = type(clf)(**clf.get_params()).fit(X, y, eval_set=(X, y), on_step=steps.append)

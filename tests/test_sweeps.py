@@ -16,7 +16,7 @@ from torch import nn
 
 from gapcast import InputError, ModuleClassifier, NetworkClassifier, TangentClassifier, sweep
 from gapcast.plots import plot_sweep
-from gapcast.studies.problem import Problem, _flip
+from gapcast.studies.sweep_input import SweepInput, _flip
 
 SMALL = TangentClassifier(width=8, steps=30, folds=3)
 
@@ -30,8 +30,10 @@ def sweep_json(*arguments):
 @pytest.fixture
 def measured(monkeypatch):
     """The cells that are really fitted."""
-    cells, measure = [], Problem.measure
-    monkeypatch.setattr(Problem, "measure", lambda self, cell: (cells.append(cell), measure(self, cell))[1])
+    cells, measure = [], SweepInput.measure
+    monkeypatch.setattr(
+        SweepInput, "measure", lambda self, cell: (cells.append(cell), measure(self, cell))[1]
+    )
     return cells
 
 

@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from gapcast import plots
     from gapcast.errors import DivergenceError, InputError
+    from gapcast.estimators.loading import load
     from gapcast.estimators.module import ModuleClassifier
     from gapcast.estimators.network import NetworkClassifier
-    from gapcast.estimators.saving import load
     from gapcast.estimators.tangent import TangentClassifier
-    from gapcast.forecast.estimate import Forecast
     from gapcast.monitor.watch import Monitor
+    from gapcast.result import Forecast
     from gapcast.studies.sweep import sweep
     from gapcast.theory.any_module import gradient_norms, ntk, ntk_margin, sharpness
     from gapcast.xor import train_xor
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "ntk",
     "ntk_margin",
+    "plots",
     "sharpness",
     "sweep",
     "train_xor",
@@ -45,12 +47,14 @@ _HOMES = {
     **dict.fromkeys(["gradient_norms", "ntk", "ntk_margin", "sharpness"], "theory.any_module"),
     "train_xor": "xor",
     "sweep": "studies.sweep",
-    "load": "estimators.saving",
-    "Forecast": "forecast.estimate",
+    "load": "estimators.loading",
+    "Forecast": "result",
 }
 
 
 def __getattr__(name: str) -> object:
+    if name == "plots":
+        return import_module("gapcast.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'gapcast' has no attribute {name!r}")
     return getattr(import_module(f"gapcast.{_HOMES[name]}"), name)

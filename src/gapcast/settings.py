@@ -1,6 +1,7 @@
 """The estimators' settings: their choices, defaults and limits. Light, so that `--help` can read it."""
 
-from typing import Final, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Final, Literal, NamedTuple
 
 Activation = Literal["softplus", "shifted_softplus", "sharp_softplus", "tanh", "gelu", "silu"]
 Solver = Literal["fast", "exact"]
@@ -16,6 +17,31 @@ class Architecture(NamedTuple):
     width: int
     depth: int
     activation: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a user chose for a fit. `NetworkClassifier` documents each."""
+
+    step_size: float | str
+    steps: int | str
+    solver: Solver
+    scaling: Scaling
+    forecast: str | None
+    folds: int | str
+    class_weight: dict[Any, float] | str | None
+    checkpoints: list[int] | None
+    keep: list[str] | None
+    decimal: Decimal
+    date_order: DateOrder
+    dtype: Precision | None
+    device: str
+    random_state: int | None
+    # A user's own module has none of these.
+    width: int | str = "auto"
+    depth: int | str = "auto"
+    activation: str = "auto"
+    initial_output: InitialOutput = "auto"
 
 
 # Chosen on the tuning sets of benchmarks/datasets.py.

@@ -3,8 +3,10 @@
 import gc
 import os
 import warnings
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -15,10 +17,10 @@ from gapcast.cli import options, training
 from gapcast.cli.destination import check_table_file, refuse_to_replace
 from gapcast.cli.refusal import one_message
 from gapcast.cli.request import FileRequest
-from gapcast.cli.text import printable
 from gapcast.cli.typed import number
 from gapcast.errors import InputError
-from gapcast.store.paths import REPORT, check_writable
+from gapcast.store.paths import REPORT, check_writable, refuse_users_file, user_path
+from gapcast.text import printable
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -38,11 +40,25 @@ def _overview(
     """Train a neural classifier by gradient descent and learn its test loss from the training run."""
 
 
+def _command(command: Callable[..., None]) -> Callable[..., None]:
+    """Add a command, with the ~ of each of its paths expanded."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        paths = {name: user_path(value) for name, value in given.items() if isinstance(value, Path)}
+        # DATA is text, as it may also name an image set.
+        if isinstance(data := given.get("data"), str) and data.startswith("~"):
+            given["data"] = str(user_path(data))
+        command(**given | paths)
+
+    return app.command()(run)
+
+
 for command in (training.demo, training.fit, training.sweep):
-    app.command()(command)
+    _command(command)
 
 
-@app.command()
+@_command
 def predict(
     run: options.Run,
     data: Annotated[Path, typer.Argument(help="A file of rows. Labels and other columns are ignored.")],
@@ -53,7 +69,7 @@ def predict(
     encoding: options.Encoding = options.UTF8,
     decimal: options.Decimal = "auto",
     date_order: options.DateOrder = "auto",
-    device: options.Device = "auto",
+    device: Annotated[str, Option(help="Has no effect: predictions are computed on the CPU.")] = "auto",
     as_json: options.Json = False,
 ) -> None:
     """Give each row of DATA a label and probabilities, from the run in RUN."""
@@ -62,11 +78,11 @@ def predict(
             check_table_file(out, overwrite, data)
         from gapcast.cli.predicting import predict_file
 
-        chosen = {"decimal": decimal, "date_order": date_order, "device": device}
+        chosen = {"decimal": decimal, "date_order": date_order}
         predict_file(run, data, FileRequest(header, sheet, encoding), chosen, out, as_json)
 
 
-@app.command()
+@_command
 def audit(
     run: options.Run,
     test: Annotated[Path | None, Option(help="A file for the binomial bound.  [default: the fit's]")] = None,
@@ -89,7 +105,7 @@ def audit(
         audit_run(run, request, device, as_json)
 
 
-@app.command()
+@_command
 def xor(
     dim: Annotated[int | None, Option(help="The dimension d.")] = None,
     method: Annotated[settings.XorMethod, Option(help="Theorem 2.4's network, or a baseline.")] = "quadratic",
@@ -131,7 +147,7 @@ def xor(
             run_xor(dim, {"method": method, **own, **shared}, out, as_json)
 
 
-@app.command()
+@_command
 def report(
     run: options.Run,
     out: Annotated[Path | None, Option(help="An .html file.  [default: report.html in RUN]")] = None,
@@ -145,13 +161,15 @@ def report(
             raise InputError(f"--out must be an .html file, not {out}.")
         if out is not None:
             refuse_to_replace(out, overwrite)
+        elif not overwrite:
+            refuse_users_file(run / REPORT)
         check_writable(run if out is None else out.parent)
         from gapcast.cli.pages import report_run
 
         report_run(run, out or run / REPORT, device, as_json)
 
 
-@app.command()
+@_command
 def reproduce(
     names: Annotated[
         list[str] | None,

@@ -12,13 +12,15 @@ from rich.padding import Padding
 from rich.table import Table
 
 from gapcast.cli.loading import read_like
-from gapcast.cli.opening import features_for, open_run, schema_of
+from gapcast.cli.opening import features_for, schema_of
 from gapcast.cli.request import FileRequest
 from gapcast.cli.terminal import plain_console, print_json, progress_bar
 from gapcast.data.dataset import Dataset
 from gapcast.data.tables import labelled_rows
 from gapcast.errors import InputError
-from gapcast.estimators.base import DescentClassifier
+from gapcast.estimators.loading import classifier_of
+from gapcast.result import Result
+from gapcast.store.folder import read_result
 
 Records = list[dict[Any, Any]]
 
@@ -33,9 +35,9 @@ class AuditRequest:
 
 
 def audit_run(folder: Path, request: AuditRequest, device: str, as_json: bool) -> None:
-    classifier = open_run(folder, {"device": device})
-    test = request.test and _test_rows(classifier, request.test, request.file)
-    audit = classifier.examine()
+    result = read_result(folder)
+    test = request.test and _test_rows(result, request.test, request.file)
+    audit = classifier_of(result, device).examine()
     with progress_bar("Auditing", None, "left-out run" if request.left_out else None) as on_progress:
         tables = {
             "bounds": audit.bounds(request.confidence, test, request.replay),
@@ -51,8 +53,8 @@ def audit_run(folder: Path, request: AuditRequest, device: str, as_json: bool) -
     console.print(*_headlines(results["bounds"]), sep="\n")
 
 
-def _test_rows(classifier: DescentClassifier, path: Path, request: FileRequest) -> tuple[Any, Any]:
-    schema = schema_of(classifier)
+def _test_rows(result: Result, path: Path, request: FileRequest) -> tuple[Any, Any]:
+    schema = schema_of(result)
     table = read_like(schema, path, request)
     others = [name for name in table.cells.columns if name not in schema.names]
     if schema.target is None and len(others) != 1:
@@ -60,14 +62,14 @@ def _test_rows(classifier: DescentClassifier, path: Path, request: FileRequest) 
             f"This run does not know its label column, so {path} must have just one other column."
         )
     rows = labelled_rows(table, schema.target or others[0])
-    if merged := dict(classifier.source_.get("merged_classes", ())):
-        rows = rows.merge_classes(merged)
-    elif classifier.source_.get("chosen_classes"):
-        rows = rows.keep_classes(rows.matching_classes(list(classifier.classes_)))
+    if result.source and result.source.merged_classes:
+        rows = rows.merge_classes(result.source.merged_classes)
+    elif result.source and result.source.chosen_classes:
+        rows = rows.keep_classes(rows.matching_classes(list(result.classes)))
     if not len(rows.labels):
         raise InputError("The test set has no rows of the run's classes.")
-    rows = rows.spelt_like(Dataset(np.zeros(0), classifier.classes_))
-    return features_for(classifier, rows.features), rows.labels
+    rows = rows.spelt_like(Dataset(np.zeros(0), result.classes))
+    return features_for(result, rows.features), rows.labels
 
 
 def _headlines(records: Records) -> Iterator[str]:

@@ -26,9 +26,9 @@ class Destination:
         paths.check_writable(self.folder or _RUNS)
         if self.folder:
             refuse_to_replace_data(self.folder, (paths.MANIFEST, *paths.DERIVED), *sources)
+            paths.check_run_folder(self.folder, self.overwrite or self.resume)
         if self.folder is None or self.overwrite or self.resume:
             return
-        paths.check_vacant(self.folder)
         if paths.progress_files(self.folder):
             raise InputError(
                 f"{self.folder} holds an unfinished fit. Pass --resume to continue it, or --overwrite to "
@@ -62,7 +62,8 @@ class Destination:
                         _RUNS.rmdir()
             raise
         for path in paths.progress_files(folder):
-            path.unlink()
+            with suppress(OSError):
+                path.unlink()
 
     def _earlier(self, name: str, job: str) -> Path | None:
         if not (self.resume and _RUNS.is_dir()):
@@ -99,7 +100,7 @@ def progress_file(folder: Path, job: str) -> Path:
 
 def is_finished(folder: Path, job: str) -> bool:
     try:
-        return bool(json.loads((folder / paths.MANIFEST).read_bytes())["fitted"]["source_"]["job"] == job)
+        return bool(json.loads((folder / paths.MANIFEST).read_bytes())["source"]["identity"] == job)
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

@@ -1,6 +1,8 @@
-"""Fit a job with a progress bar, save its run, and print the result."""
+"""Fit with a progress bar, save the run, and print the result."""
 
+import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,17 @@ from gapcast.cli.loading import Job
 from gapcast.cli.results import collect_results
 from gapcast.cli.summary import print_summary
 from gapcast.cli.terminal import print_json, progress_bar
-from gapcast.cli.text import printable
-from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.saving import classifier_named, load, save_run
-from gapcast.estimators.scores import score_table
+from gapcast.errors import InputError
+from gapcast.estimators.loading import CLASSIFIERS
 from gapcast.plots.curves import save_curves
-from gapcast.report.run import audit_is_quick, write_report
-from gapcast.store.identity import fingerprint
-from gapcast.store.paths import REPORT
+from gapcast.report.run import quick_audit, render_report
+from gapcast.result import Result, Source
+from gapcast.result.summary import score_table
+from gapcast.store.folder import read_result
+from gapcast.store.paths import CURVES, REPORT
+from gapcast.store.saving import save_result, write_derived
+from gapcast.store.staging import Writer
+from gapcast.training.identity import fingerprint
 
 
 def run_job(
@@ -29,26 +34,39 @@ def run_job(
     with destination.claim(job.name, identity) as folder:
         finished = destination.resume and is_finished(folder, identity)
         if finished:
-            classifier = load(folder)
+            result = read_result(folder)
         else:
-            classifier = classifier_named(model)(**chosen, keep=job.keep or None)
-            _fit(classifier, job, progress_file(folder, identity), save_every)
-            classifier.source_["job"] = identity
+            result = _fit(job, model, chosen, identity, progress_file(folder, identity), save_every)
         # A finished run is saved again, since a kill may have come between it and its tables.
-        curves = partial(save_curves, classifier, printable(job.name))
-        save_run(classifier, folder, destination.overwrite or finished, {"curves.png": curves})
-    report = folder / REPORT if destination.report else None
-    if report:
-        write_report(classifier, report, whole_audit=audit_is_quick(classifier))
-    results = collect_results(classifier) | {"out": str(folder), "report": report and str(report)}
+        _save_or_rescue(result, folder, destination.overwrite or finished)
+    figures: dict[str, Writer] = {CURVES: partial(save_curves, result, job.name)}
+    if destination.report:
+        audit = quick_audit(result, result.settings.device)
+        figures[REPORT] = lambda path: path.write_bytes(render_report(audit))
+    report = str(folder / REPORT) if REPORT in write_derived(folder, figures) else None
+    results = collect_results(result) | {"out": str(folder), "report": report}
     if as_json:
         print_json(results)
     else:
-        print_summary(results, score_table(classifier))
+        print_summary(results, score_table(result))
 
 
-def _fit(classifier: DescentClassifier, job: Job, progress: Path, save_every: float) -> None:
-    train = job.train
+def _save_or_rescue(result: Result, folder: Path, overwrite: bool) -> None:
+    """The process is about to end, so a fit that cannot be saved where it was meant to be goes elsewhere."""
+    try:
+        save_result(result, folder, overwrite)
+    except (OSError, InputError, NotImplementedError) as error:
+        rescue = Path(tempfile.mkdtemp(prefix="gapcast-run-"))
+        save_result(result, rescue, overwrite=False)
+        raise InputError(
+            f"The run could not be saved in {folder} ({error}). It is in {rescue} instead."
+        ) from error
+
+
+def _fit(
+    job: Job, model: str, chosen: dict[str, Any], identity: str, progress: Path, save_every: float
+) -> Result:
+    classifier, train = CLASSIFIERS[model](**chosen, keep=job.keep or None), job.train
     started = time.perf_counter()
     with progress_bar("Training", classifier.steps if isinstance(classifier.steps, int) else None) as on_step:
         classifier.fit(
@@ -60,16 +78,18 @@ def _fit(classifier: DescentClassifier, job: Job, progress: Path, save_every: fl
             progress_file=progress,
             save_every=save_every,
         )
-    classifier.source_ = {
-        "name": job.name,
-        "target": train.target,
-        "schema": job.schema and vars(job.schema),
-        "dropped": job.dropped,
-        "chosen_classes": job.chosen_classes,
-        "merged_classes": list(job.merged_classes.items()),
-        "spellings": list(train.spellings.values()),
-        "rows": train.row_names(np.arange(len(train.labels))),
-        "unlabelled_rows": train.unlabelled,
-        "notes": job.notes,
-        "seconds": time.perf_counter() - started,
-    }
+    source = Source(
+        name=job.name,
+        target=train.target,
+        schema=job.schema,
+        dropped=job.dropped,
+        chosen_classes=job.chosen_classes,
+        merged_classes=job.merged_classes,
+        spellings=list(train.spellings.values()),
+        rows=train.row_names(np.arange(len(train.labels))),
+        unlabelled_rows=train.unlabelled,
+        notes=job.notes,
+        seconds=time.perf_counter() - started,
+        identity=identity,
+    )
+    return replace(classifier.result_, source=source)

@@ -5,16 +5,17 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from gapcast.cli.opening import open_run
 from gapcast.cli.terminal import plain_console, print_json, print_path, progress_bar
+from gapcast.estimators.loading import classifier_of
 from gapcast.report.run import write_report
+from gapcast.store.folder import read_result
 from gapcast.studies.reproduce import PAGE, reproduce
 from gapcast.studies.study import Setting
 from gapcast.studies.workers import Workers
 
 
 def report_run(folder: Path, out: Path, device: str, as_json: bool) -> None:
-    classifier = open_run(folder, {"device": device})
+    classifier = classifier_of(read_result(folder), device)
     out.parent.mkdir(parents=True, exist_ok=True)
     with progress_bar("Auditing", None, None):
         write_report(classifier, out)

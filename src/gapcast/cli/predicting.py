@@ -1,36 +1,43 @@
-"""Apply a saved run to a file."""
+"""Apply a saved run to a file. Neither PyTorch nor scikit-learn is loaded, so that it starts quickly."""
 
 import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from gapcast.cli.loading import read_like
-from gapcast.cli.opening import features_for, open_run, schema_of
+from gapcast.cli.opening import features_for, schema_of
 from gapcast.cli.request import FileRequest
 from gapcast.cli.terminal import print_json, print_path
-from gapcast.cli.text import printable
 from gapcast.errors import listing
-from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.features import read_rows
-from gapcast.estimators.saving import probability_names
 from gapcast.features.findings import surprises
 from gapcast.io.spelling import label_key
+from gapcast.result import Result
+from gapcast.store.folder import read_result
+from gapcast.store.saving import probability_names
 from gapcast.store.spreadsheet import write_csv, write_table
+from gapcast.text import printable
 
 
 def predict_file(
     run: Path, path: Path, request: FileRequest, chosen: dict[str, Any], out: Path | None, as_json: bool
 ) -> None:
-    classifier = open_run(run, chosen)
-    encoder = classifier.scaler_.encoder
-    table = read_like(schema_of(classifier), path, request)
+    """`chosen` has the options for ambiguous cells. Unless they are "auto", they replace the fit's."""
+    result = read_result(run)
+    predictor, encoder = result.predictor(), result.transformation.encoder
+    conventions = {
+        name: getattr(result.settings, name) if value == "auto" else value for name, value in chosen.items()
+    }
+    table = read_like(schema_of(result), path, request)
     cells = table.cells
-    values = read_rows(classifier, encoder, features_for(classifier, cells))
-    probabilities = classifier.predict_proba(values)
-    best, labels = probabilities.argmax(1), _labels(classifier)
+    values = encoder.read(
+        features_for(result, cells), {name: value for name, value in conventions.items() if value != "auto"}
+    )
+    probabilities = np.exp(predictor.log_probabilities(values))
+    best, labels = probabilities.argmax(1), _labels(result)
     notes = [
         *table.notes,
         *(f"{what}: {listing(where)}." for what, where in surprises(encoder, values).items()),
@@ -49,10 +56,10 @@ def predict_file(
     if out is not None:
         write_table(predictions, out)
     if as_json:
-        facts: dict[str, Any] = {"rows": len(cells), "classes": classifier.classes_.tolist(), "notes": notes}
+        facts: dict[str, Any] = {"rows": len(cells), "classes": result.classes.tolist(), "notes": notes}
         if out is None:
             facts |= {
-                "predictions": classifier.classes_[best].tolist(),
+                "predictions": result.classes[best].tolist(),
                 "probabilities": probabilities.tolist(),
             }
         else:
@@ -64,10 +71,10 @@ def predict_file(
         _print_csv(predictions)
 
 
-def _labels(classifier: DescentClassifier) -> list[str]:
+def _labels(result: Result) -> list[str]:
     """As the training file spelt them: "007" and "+1" are the classes 7 and 1."""
-    spellings = {label_key(typed): typed for typed in classifier.source_.get("spellings", ())}
-    return [spellings.get(label_key(label), str(label)) for label in classifier.classes_]
+    spellings = {label_key(typed): typed for typed in (result.source.spellings if result.source else ())}
+    return [spellings.get(label_key(label), str(label)) for label in result.classes]
 
 
 def _print_csv(predictions: pd.DataFrame) -> None:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import typer
 
-from gapcast.cli.text import printable
 from gapcast.errors import InputError
+from gapcast.text import printable
 
 
 @contextmanager

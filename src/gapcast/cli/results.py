@@ -5,41 +5,47 @@ from typing import Any
 
 import numpy as np
 
-from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.scores import classifier_notes, returned_record
+from gapcast.result import Result, TrainedLayers
+from gapcast.result.summary import fit_notes
+from gapcast.theory.gap import GapFormulas
 
 
-def collect_results(classifier: DescentClassifier) -> dict[str, Any]:
-    history, source, columns = classifier.history_.to_dict("records"), classifier.source_, classifier.columns_
-    returned = returned_record(classifier)
-    measures = {
-        str(name): value for name, value in returned.items() if not str(name).startswith(("forecast", "step"))
-    }
-    bounds = map(asdict, classifier.formulas_.bounds(returned["summed_loss"], returned["train_loss"]))
+def collect_results(result: Result) -> dict[str, Any]:
+    """For a fit that the command line made."""
+    source, model, columns, returned = result.source, result.model, result.columns, result.returned
+    assert source
+    assert isinstance(model, TrainedLayers)
+    history = result.history.to_dict("records")
+    measures = {name: value for name, value in returned.items() if not name.startswith(("forecast", "step"))}
+    bounds = GapFormulas.of_result(result).bounds(returned["summed_loss"], returned["train_loss"])
     return {
-        "data": source["name"],
-        "target": source["target"],
-        "rows": len(classifier.record_.input_labels),
+        "data": source.name,
+        "target": source.target,
+        "rows": len(result.sample.input_labels),
         "features": int(columns["used"].sum()),
-        "classes": classifier.classes_.tolist(),
-        "class_counts": np.bincount(classifier.record_.input_labels).tolist(),
+        "classes": result.classes.tolist(),
+        "class_counts": np.bincount(result.sample.input_labels).tolist(),
         "columns": dict(zip(columns["column"], columns["kind"], strict=True)),
-        "left_out": [*source["dropped"], *columns["column"][~columns["used"]]],
+        "left_out": [*source.dropped, *columns["column"][~columns["used"]]],
         "gives_label_away": columns["column"][columns["gives_label_away"]].tolist(),
-        "repeated_rows": classifier.repeats_,
-        **{name: source[name] for name in ("unlabelled_rows", "seconds")},
-        "test_rows": classifier.held_out_.rows if classifier.held_out_ else 0,
-        "notes": [*source["notes"], *classifier_notes(classifier)],
-        "model": classifier.model_name,
-        **classifier.architecture_._asdict(),
-        **{name: getattr(classifier, name) for name in ("scaling", "solver", "class_weight", "random_state")},
-        "step_size": classifier.step_size_,
-        "lipschitz": classifier.lipschitz_,
-        "steps": classifier.steps_,
-        "stop_reason": classifier.stop_reason_,
+        "repeated_rows": result.sample.repeats,
+        "unlabelled_rows": source.unlabelled_rows,
+        "seconds": source.seconds,
+        "test_rows": result.held_out.rows if result.held_out else 0,
+        "notes": [*source.notes, *fit_notes(result)],
+        "model": model.name,
+        **model.architecture._asdict(),
+        **{
+            name: getattr(result.settings, name)
+            for name in ("scaling", "solver", "class_weight", "random_state")
+        },
+        "step_size": result.descent.step_size,
+        "lipschitz": result.descent.lipschitz,
+        "steps": result.descent.steps,
+        "stop_reason": result.descent.stop_reason,
         **measures,
         "gradients": history[-1]["gradients"],
-        "forecast": classifier.forecast_ and asdict(classifier.forecast_),
-        "bounds": list(bounds),
+        "forecast": asdict(result.forecast) if result.forecast else None,
+        "bounds": list(map(asdict, bounds)),
         "history": history,
     }

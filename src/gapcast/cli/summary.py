@@ -7,8 +7,8 @@ from rich import box
 from rich.table import Table
 
 from gapcast.cli.terminal import number_table, plain_console, print_path
-from gapcast.cli.text import printable
 from gapcast.errors import listing
+from gapcast.text import printable
 
 Results = dict[str, Any]
 

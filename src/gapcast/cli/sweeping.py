@@ -7,13 +7,13 @@ import pandas as pd
 
 from gapcast.cli.loading import Job
 from gapcast.cli.terminal import number_table, plain_console, print_json, print_path, progress_bar
-from gapcast.cli.text import printable
 from gapcast.errors import InputError
-from gapcast.estimators.saving import classifier_named
+from gapcast.estimators.loading import CLASSIFIERS
 from gapcast.plots.sweeps import varied_axes
 from gapcast.store.cells import PLOT, TABLE
-from gapcast.store.identity import fingerprint
 from gapcast.studies.sweep import sweep
+from gapcast.text import printable
+from gapcast.training.identity import fingerprint
 
 _COLUMNS = {
     "seeds": ("seeds", "d"),
@@ -40,7 +40,7 @@ def run_sweep(
     folder = out or Path("gapcast-sweeps", f"{Path(job.name).stem}-{identity[:8]}")
     with progress_bar("Sweeping", None, "cell") as on_cell:
         table = sweep(
-            classifier_named(model)(**chosen, keep=job.keep or None),
+            CLASSIFIERS[model](**chosen, keep=job.keep or None),
             job.train.features,
             job.train.labels,
             grid,

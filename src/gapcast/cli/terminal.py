@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from gapcast.cli.text import printable
+from gapcast.text import printable
 
 
 def plain_console() -> Console:

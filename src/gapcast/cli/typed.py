@@ -11,6 +11,7 @@ from gapcast import settings
 from gapcast.cli.options import UTF8
 from gapcast.cli.refusal import one_message
 from gapcast.errors import InputError
+from gapcast.store.paths import user_path
 
 _PATHS = ("data", "test", "data_dir", "out")
 
@@ -44,6 +45,7 @@ def read_config(context: typer.Context, path: Path | None) -> Path | None:
     """Make the file's entries the defaults of the command's options."""
     if path is None or context.resilient_parsing:
         return path
+    path = user_path(path)
     with one_message():
         try:
             entries = tomllib.loads(path.read_text(UTF8))
@@ -80,7 +82,7 @@ def _as_typed(path: Path, name: str, multiple: bool, value: Any) -> str | list[s
     if len(typed) != 1:
         raise InputError(f"{path}: {name!r} cannot take {len(typed)} values.")
     is_path = name in _PATHS and not (name == "data" and typed[0] in settings.IMAGE_SETS)
-    return str(path.parent / Path(typed[0]).expanduser()) if is_path else typed[0]
+    return str(path.parent / user_path(typed[0])) if is_path else typed[0]
 
 
 def _key(name: str) -> str:

@@ -25,7 +25,7 @@ class Checkpoint:
     state: Tensor
     """w_t − w_0 in the model's coordinates."""
     outputs: Tensor
-    """Φ(w_t, x) on every training row, those of weight zero too."""
+    """Φ(w_t, x) on every training row, those of weight zero too: (runs, outputs, n)."""
     loss: Tensor
     summed_loss: Tensor
     """The losses of steps 0 to t − 1, added up."""

@@ -34,7 +34,7 @@ class Path(Resumable):
         self.objective = objective
         self.step_size = step_size
         self.step = 0
-        self.state = objective.runs.labels.new_zeros(len(objective.runs), objective.model.size)
+        self.state = objective.runs.weights.new_zeros(len(objective.runs), objective.model.size)
         self.gradient = torch.empty_like(self.state)
         self._evaluate()
         self.summed_loss = torch.zeros_like(self.loss)

@@ -1,4 +1,6 @@
-"""Strides: many descent steps at once, by backward differences in the logarithm of the step count.
+"""Strides: many descent steps at once, by a variable-step backward differentiation formula of order 4 (BDF4).
+
+Time is the logarithm of the step count.
 
 Away from the edge of stability, w_t is a smooth function of log t. A stride to step t picks w_t so that
 the polynomial P through w_t and the last `ORDER` points obeys one true descent step there:
@@ -32,15 +34,26 @@ _LOSS_TOLERANCE = 1e-4
 _SOLVE_SHARE = 0.5
 # The estimated error of all strides together may reach these, well under what the solver promises.
 _TOTAL_TOLERANCE = 4e-3
+# This one is for each bit of a blind guess's loss. The estimate takes every error as a move along the
+# gradient, which overstates it the more, the more outputs there are.
 _TOTAL_LOSS_TOLERANCE = 6e-4
 # Rounding in a gradient, in units of ε·G0²·‖w − w_0‖/√n. Values from 0.03 to 0.3 do equally well.
 _ROUNDING = 0.08
+# A stride whose equation takes more gradients than this is cheaper in two halves.
 _MAX_ITERATIONS = 40
-_MAX_GROWTH = 1.7
+# One stride's length against the last one's. A multistep formula is unstable if that grows fast.
+_MIN_GROWTH, _MAX_GROWTH = 0.3, 1.7
+# The next stride aims at this share of the longest one allowed, so that few are rejected.
+_SAFETY = 0.85
+# Exact steps count as smooth when their third difference is at most this share of a step.
+_ROUGHNESS = 0.02
+# Keeps the logarithm finite at step 0, and nearly linear over the first steps.
 _TIME_OFFSET = 4
+# Prevents a division by zero, and changes nothing else.
 _TINY = 1e-300
-# Rows of the work stack.
-_FIX, _OFFSET, _GRADIENT, _PREDICTED, _LAG = range(5)
+# Rows of the work stack, each (runs, size): the last Newton correction, the offset d from the predicted
+# move, the gradient at the trial point, the predicted move, and the predicted descent step times the gain.
+_CORRECTION, _OFFSET, _GRADIENT, _PREDICTED, _PREDICTED_STEP = range(5)
 
 
 def _time(step: float) -> float:
@@ -49,11 +62,17 @@ def _time(step: float) -> float:
 
 @dataclass(frozen=True)
 class Formula:
-    """One stride's equation: the move is `predicted · moves + d`, where d + `lag · moves` = −gain·η·∇F̂."""
+    """One stride's equation. The move is `predicted · moves + d`, for the last moves and an offset d with
+
+    d + `predicted_step · moves` = −gain·η·∇F̂.
+    """
 
     predicted: Floats
-    lag: Floats
+    """(ORDER,): the weights that extrapolate the last moves to this one."""
+    predicted_step: Floats
+    """(ORDER,): those that give the extrapolation's next single step, times `gain`."""
     gain: float
+    """How far the end point must move to change that single step by one unit."""
     error_share: float
     """The stride's error as a share of d."""
 
@@ -69,7 +88,7 @@ class Formula:
         return cls(predicted, gain * slope, gain, gain * (after - now) / (after - nodes[0]))
 
 
-class Strider(Resumable):
+class BdfIntegrator(Resumable):
     """Moves a path by strides. It starts from `ORDER` exact steps, which `record` is shown."""
 
     _progress = (
@@ -79,7 +98,8 @@ class Strider(Resumable):
 
     def __init__(self, path: Path) -> None:
         self._model = path.objective.model
-        self._resolution = torch.finfo(path.state.dtype).eps / math.sqrt(path.outputs.shape[1])
+        self._total_loss_tolerance = _TOTAL_LOSS_TOLERANCE * math.log2(path.objective.runs.row_loss.classes)
+        self._resolution = torch.finfo(path.state.dtype).eps / math.sqrt(path.outputs.shape[-1])
         self.secants = Secants(self._model, path.state)
         # A ring: move number j is in row j % ORDER.
         self._moves = path.state.new_zeros(ORDER, *path.state.shape)
@@ -88,7 +108,9 @@ class Strider(Resumable):
         self._steps: list[int] = []
         # Stacked so that one product gives all their inner products.
         self._work = path.state.new_empty(5, *path.state.shape)
-        self._fix, self._offset, self._gradient, self._predicted, self._lag = self._work.unbind()
+        self._correction, self._offset, self._gradient, self._predicted, self._predicted_step = (
+            self._work.unbind()
+        )
         self._position, self._trial, self._last_gradient = (torch.zeros_like(path.state) for _ in range(3))
 
     def record(self, path: Path) -> bool:
@@ -102,9 +124,11 @@ class Strider(Resumable):
 
     def is_smooth(self, path: Path) -> bool:
         """Whether the recorded steps, by their third difference, hold no oscillation or quick transient."""
-        self._combine(np.array([[-1.0, 3.0, -3.0, 1.0]]), out=self._fix[None])
-        allowed = 0.02 * path.step_size * self._length(path.gradient) + _FLOOR * self._length(path.state)
-        return bool((self._length(self._fix) <= allowed).all())
+        self._combine(np.array([[-1.0, 3.0, -3.0, 1.0]]), out=self._correction[None])
+        allowed = _ROUGHNESS * path.step_size * self._length(path.gradient) + _FLOOR * self._length(
+            path.state
+        )
+        return bool((self._length(self._correction) <= allowed).all())
 
     def start(self, path: Path, strictness: float) -> None:
         """Begin an unbroken series of strides, with the tolerances divided by `strictness`."""
@@ -129,8 +153,8 @@ class Strider(Resumable):
         step = int(min(limit, self._rejected - 1, max(path.step + 1, step)))
         formula = Formula.through(self._steps, step)
         outputs, products, error = self._solve(path, formula)
-        growth = 0.85 * max(error, 1e-9) ** (-1 / ORDER)
-        self._span = (_time(step) - now) * min(_MAX_GROWTH, max(0.3, growth))
+        growth = _SAFETY * max(error, 1e-9) ** (-1 / ORDER)
+        self._span = (_time(step) - now) * min(_MAX_GROWTH, max(_MIN_GROWTH, growth))
         self._rejected = math.inf if error <= 1 else step
         if error <= 1:
             self._accept(path, step, formula, outputs, products)
@@ -148,7 +172,7 @@ class Strider(Resumable):
         Return the last outputs, the inner products of the work stack, and the error in tolerances.
         """
         h = formula.gain * path.step_size
-        self._combine(np.stack([formula.predicted, formula.lag]), out=self._work[_PREDICTED:])
+        self._combine(np.stack([formula.predicted, formula.predicted_step]), out=self._work[_PREDICTED:])
         self._offset.zero_()
         self.secants.age()
         noise = self._noise(h)
@@ -156,12 +180,16 @@ class Strider(Resumable):
             torch.add(self._predicted, self._offset, out=self._trial).add_(self._position)
             outputs = path.objective.gradient(self._trial, self._gradient)
             if iteration:
-                self.secants.add(self._fix, self._last_gradient, self._gradient)
-            torch.add(self._offset, self._lag, out=self._fix).add_(self._gradient, alpha=h)
-            self.secants.solve_(self._fix, h, noise)
-            self._offset.sub_(self._fix)
+                self.secants.add(self._correction, self._last_gradient, self._gradient)
+            torch.add(self._offset, self._predicted_step, out=self._correction).add_(self._gradient, alpha=h)
+            self.secants.solve_(self._correction, h, noise)
+            self._offset.sub_(self._correction)
             # The only numbers that an iteration reads from the device: they say whether to go on.
-            products = inner_products(self._model, self._work[:_LAG], self._work[:_LAG]).cpu().numpy()
+            products = (
+                inner_products(self._model, self._work[:_PREDICTED_STEP], self._work[:_PREDICTED_STEP])
+                .cpu()
+                .numpy()
+            )
             unsolved, offset = self._in_tolerances(products)
             if not math.isfinite(unsolved + offset):
                 break
@@ -194,9 +222,10 @@ class Strider(Resumable):
         path.step, path.outputs, path.loss = step, outputs, path.objective.runs.loss(outputs)
         path.state, self._trial = self._trial, path.state
         path.gradient.copy_(self._gradient)
-        loss = path.loss.cpu().numpy() - products[:, _FIX, _GRADIENT]
+        loss = path.loss.cpu().numpy() - products[:, _CORRECTION, _GRADIENT]
         added = (
-            self._in_ring_order(formula.predicted - formula.lag) @ self._summed_moves + formula.gain * loss
+            self._in_ring_order(formula.predicted - formula.predicted_step) @ self._summed_moves
+            + formula.gain * loss
         )
         path.summed_loss = path.summed_loss + torch.from_numpy(added).to(path.loss)
         move, summed = self._push(step)
@@ -208,14 +237,14 @@ class Strider(Resumable):
     def _track_drift(self, path: Path, formula: Formula, products: Floats) -> None:
         """Add up the strides' errors. Each is a lead or lag in time, so it grows as descent speeds up."""
         # Once a run has converged its gradient is rounding noise, whose ups and downs amplify nothing.
-        resolution = math.sqrt(torch.finfo(path.state.dtype).eps / path.outputs.shape[1])
+        resolution = math.sqrt(torch.finfo(path.state.dtype).eps / path.outputs.shape[-1])
         noise = resolution * self._model.lipschitz * path.loss.cpu().numpy().clip(max=1) + _TINY
         slope = np.maximum(np.sqrt(abs(products[:, _GRADIENT, _GRADIENT])), noise)
         # The estimate is of this point's error; the formula hands it on to later points about twice over.
         new_error = 2 * formula.error_share * np.sqrt(abs(products[:, _OFFSET, _OFFSET]))
         self._total_error = self._total_error * np.maximum(1, slope / self._slope) + new_error
         self._slope = slope
-        allowed = np.minimum(_TOTAL_TOLERANCE * self._distance, _TOTAL_LOSS_TOLERANCE / slope) + _TINY
+        allowed = np.minimum(_TOTAL_TOLERANCE * self._distance, self._total_loss_tolerance / slope) + _TINY
         self.drift = float((self._total_error / allowed).max())
 
     def _length(self, state: Tensor) -> Floats:

@@ -1,92 +1,42 @@
-"""What the classifiers share: their settings, and the fit."""
+"""What the classifiers share: scikit-learn's conventions around one `Result`."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from os import PathLike
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from sklearn.utils import check_random_state
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from gapcast import settings
-from gapcast.arrays import Floats, Indices
-from gapcast.descent import safe_step_size
-from gapcast.devices import full_precision, on_host
-from gapcast.errors import InputError
-from gapcast.estimators.auditing import Audit, find_caveats
-from gapcast.estimators.checks import check_settings
-from gapcast.estimators.features import fit_encoder
-from gapcast.estimators.inputs import Labels, label_codes, read_eval_set, read_groups
-from gapcast.estimators.plan import Plan, Progress
-from gapcast.estimators.predictor import Predictor
-from gapcast.estimators.record import TrainingRecord
-from gapcast.estimators.row_results import rank_suspects, stability
-from gapcast.estimators.saving import library_versions, save_run
-from gapcast.estimators.scores import score_table
-from gapcast.estimators.training import TestSet
-from gapcast.features.encoding import Values
-from gapcast.features.findings import describe_columns
-from gapcast.features.scaling import Scaler
-from gapcast.features.transformation import Transformation
-from gapcast.forecast.estimate import Forecast
-from gapcast.forecast.folds import assign_folds
-from gapcast.forecast.stages import Descend, Stage
-from gapcast.forecast.task import Task, log_probabilities
-from gapcast.models.base import Model
-from gapcast.models.tangent import FactorTangent, KernelTangent
-from gapcast.store.identity import fingerprint
-from gapcast.store.journal import Journal
-from gapcast.theory.gap import GapFormulas
-from gapcast.theory.held_out import HeldOut
-from gapcast.theory.theorems import sqrt_steps
-from gapcast.training.rows import TrainingRows
+from gapcast.arrays import Floats
+from gapcast.devices import on_host
+from gapcast.estimators.attributes import FittedAttributes
+from gapcast.estimators.checks import read_settings
+from gapcast.estimators.features import fit_encoder, read_rows
+from gapcast.estimators.inputs import label_codes, read_eval_set, read_groups, read_labels
+from gapcast.features.encoding import Encoder, Values
+from gapcast.fitting.fit import fit
+from gapcast.fitting.learner import MakeLearner
+from gapcast.fitting.schedule import Progress
+from gapcast.inference.predictor import Predictor
+from gapcast.result import HeldOut, Result
+from gapcast.result.summary import score_table
+from gapcast.store.paths import user_path
+from gapcast.store.saving import save_result
+from gapcast.theory.audit import Audit
+from gapcast.theory.held_out import count_mistakes
+from gapcast.training.problem import HeldOutRows, Problem
 
 
-class DescentClassifier(Predictor):
-    """See docs/api.md for the settings and the fitted attributes."""
-
+class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     model_name: ClassVar[str]
-    step_size: float | str
-    steps: int | str
-    solver: settings.Solver
-    scaling: settings.Scaling
-    forecast: str | None
-    folds: int | str
-    class_weight: dict[Any, float] | str | None
-    checkpoints: list[int] | None
+    device: str
     random_state: int | np.random.RandomState | None
-
-    initial_weights_: list[Floats]
-    initial_output_: str
-    solver_: str
-
-    @abstractmethod
-    def _build(
-        self, values: Values, task: Task, folds: Indices | None, rng: np.random.Generator
-    ) -> tuple[Model, Tensor]:
-        """The model and its scaled rows. Also sets the three attributes above."""
-
-    def _shortcut(self, run: Descend, model: Model, task: Task, folds: Indices) -> Iterator[Stage] | None:
-        """Stages that are cheaper than refits, if there are any. They may raise `FeaturesMovedError`."""
-        return None
-
-    def _arithmetic(self) -> AbstractContextManager[Any]:
-        return torch.inference_mode()
-
-    def fixed_parts(self) -> list[Any]:
-        """What decides a fit, and shows in neither the settings as text nor the data."""
-        return []
-
-    def _default_folds(self, task: Task) -> int:
-        # With many rows the learning curve is flat, so training on a fifth fewer costs little.
-        return 10 if len(task.labels) <= 5000 else 5
 
     def fit(
         self,
@@ -99,93 +49,239 @@ class DescentClassifier(Predictor):
         progress_file: str | PathLike[str] | None = None,
         save_every: float = settings.SAVE_EVERY,
     ) -> Self:
-        """Train, and forecast the test loss.
+        """Train on all rows, and forecast the test loss.
 
-        Rows that share a value in `groups` are left out together. `eval_set=(X, y)` adds the measured test
-        loss to `history_` and affects nothing else. `on_step` is called with the step as training moves.
-        The fit saves its state to `progress_file` every `save_every` seconds, and resumes from it.
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_rows, n_columns)
+            A DataFrame may mix numbers, dates, booleans and categories. NaN is a gap.
+        y : array of shape (n_rows,)
+            Labels of any type.
+        groups : array of shape (n_rows,), optional
+            Rows that share a value are related, and are left out together.
+        eval_set : tuple of (X, y), optional
+            Adds the measured test loss and error to `history_`, and affects nothing else.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's importance. A row is still one observation, whatever its weight.
+        on_step : callable, optional
+            Is called with the step as training moves, for progress bars.
+        progress_file : path, optional
+            The fit saves its state here, and resumes from it if it exists.
+        save_every : float, default=10
+            Seconds between those saves.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If the data or a setting cannot be used.
+        DivergenceError
+            If the step size is too large.
         """
-        check_settings(self.get_params())
-        # A failed refit must not leave the old weights beside new classes or columns.
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        with self._arithmetic(), full_precision():
-            path = None if progress_file is None else Path(progress_file)
-            y, groups, sample_weight = map(on_host, (y, groups, sample_weight))
-            self._fit(X, y, groups, eval_set, sample_weight, Progress(on_step, path, save_every))
+        chosen = read_settings(self.get_params(deep=False))
+        # A failed refit must not leave the old result beside new columns.
+        vars(self).pop("result_", None)
+        encoder, values, y, make_learner = self._prepare(on_host(X), on_host(y), chosen)
+        labels = read_labels(y, on_host(sample_weight), chosen.class_weight)
+        test = None if eval_set is None else self._read_test(eval_set, encoder, labels.classes)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        problem = Problem(encoder, values, labels, read_groups(on_host(groups), y), test, seed)
+        progress = Progress(on_step, None if progress_file is None else user_path(progress_file), save_every)
+        self.result_ = fit(problem, make_learner, chosen, progress)
         return self
 
-    def _fit(
-        self, X: Any, y: Any, groups: Any, eval_set: Any, sample_weight: Any, progress: Progress
-    ) -> None:
-        encoder, values, y = fit_encoder(self, self._as_table(X, fitting=True), y)
-        labels = Labels.read(y, sample_weight, self.class_weight)
-        self.seed_ = int(check_random_state(self.random_state).randint(2**31))
-        weights_rng, rows_rng, bootstrap_rng = np.random.default_rng(self.seed_).spawn(3)
+    def decision_function(self, X: Any) -> Floats:
+        """The model's outputs Φ(w, x).
 
-        features = encoder.expand(values)
-        rows = TrainingRows.arrange(features, labels.codes, labels.weights, read_groups(groups, y), rows_rng)
-        self.scaler_ = Transformation(
-            encoder, Scaler.fit(self.scaling, features[rows.source], encoder.indicators)
-        )
-        del features
-        task = Task(labels.codes[rows.source], len(labels.classes), rows.weights)
-        folds = self._assign_folds(task, rows.groups)
-        model, scaled = self._build(values.take(rows.source), task, folds, weights_rng)
-        inputs = scaled.cpu().numpy()
-        formulas = self._formulas(model, scaled, labels, rows)
-        test, test_parts = self._test_set(eval_set, labels, model, scaled)
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame
+            Rows with the training columns. A DataFrame's are matched by name.
 
-        self.versions_ = library_versions()
-        facts = self.model_name, self.get_params() | {"random_state": self.seed_}, self.versions_
-        arrays = inputs, task.labels, task.weights, folds, *test_parts, *self.fixed_parts()
-        identity = fingerprint(facts, *arrays) if progress.file else ""
-        journal = Journal(progress.file, identity, progress.save_every, scaled.device)
-        steps = sqrt_steps(len(inputs)) if self.steps == "sqrt" else self.steps
-        plan = Plan(formulas.step_size, steps, self.checkpoints, self.solver_, progress.on_step, journal)
-        shortcut = None
-        if folds is not None and self.forecast == "auto":
-            shortcut = partial(self._shortcut, model=model, task=task, folds=folds)
-        training, method = plan.train(model, task, scaled, folds, test, shortcut)
+        Returns
+        -------
+        ndarray
+            Of shape (n_rows,) for two classes, positive for `classes_[1]`; otherwise (n_rows, n_classes).
+        """
+        outputs = self._predictor().outputs(self._read(X, self.scaler_.encoder))
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
-        state = training.chosen.main.state
-        self.classes_ = labels.classes
-        self.step_size_, self.lipschitz_, self.formulas_ = formulas.step_size, formulas.lipschitz, formulas
-        self.steps_, self.stop_reason_ = training.chosen.main.step, training.stop_reason
-        self.copies_, self.repeats_ = rows.copies, rows.repeats
-        self.columns_ = describe_columns(encoder, values, labels.codes)
-        self.history_ = training.history(formulas)
-        coefficients = None
-        if isinstance(model, FactorTangent | KernelTangent):
-            coefficients = model.coefficients(state).cpu().numpy().copy()
-        self.record_ = TrainingRecord(
-            inputs, task.labels, task.weights, rows.position, labels.codes, groups is not None, coefficients
-        )
-        self.source_: dict[str, Any] = {}
-        self.forecast_: Forecast | None = None
-        self.oof_proba_: Floats | None = None
-        self.stability_: Floats | None = None
-        self.suspects_: pd.DataFrame | None = None
-        changes = [change.cpu().numpy() for change in model.changes(state)]
-        self.weights_ = [
-            initial + (change[0] if task.heads == 1 else change)
-            for initial, change in zip(self.initial_weights_, changes, strict=True)
-        ]
-        self.caveats_ = find_caveats(self, labels.weights)
-        self.held_out_ = None if eval_set is None else self.score_held_out(eval_set)
-        if folds is not None and training.chosen.left_out is not None:
-            self.forecast_, columns = training.forecast(
-                rows.groups, method, int(folds.max()) + 1, bootstrap_rng
-            )
-            self.history_ = pd.concat([self.history_, columns], axis=1)
-            logs = self._left_out_logs(values, training.chosen.left_out, rows.position)
-            self.oof_proba_, self.suspects_ = np.exp(logs), rank_suspects(logs, labels)
-            self.stability_ = stability(training.chosen, model, folds, rows.position)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of each class's probability.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame
+            Rows with the training columns. A DataFrame's are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
+        return self._predictor().log_probabilities(self._read(X, self.scaler_.encoder))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame
+            Rows with the training columns. A DataFrame's are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The most probable class of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame
+            Rows with the training columns. A DataFrame's are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Labels as they were given to `fit`.
+        """
+        best = self.predict_log_proba(X).argmax(1)
+        return np.asarray(self.classes_[best])
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
-        """Write a run folder that `gapcast.load` and the command line open. It holds the scaled rows."""
+        """Write a run folder that `gapcast.load` and the command line open. It holds the scaled rows.
+
+        Parameters
+        ----------
+        folder : path
+            It is made if need be.
+        overwrite : bool, default=False
+            Whether a folder that is not empty may be used. Only a run's own files are ever replaced.
+        """
         check_is_fitted(self)
-        save_run(self, Path(folder), overwrite, {})
+        save_result(self.result_, user_path(folder), overwrite)
+
+    def examine(self) -> Audit:
+        """The audit, the constants and the bounds together, so that they share their measurements.
+
+        Returns
+        -------
+        Audit
+            With the methods `conditions`, `constants`, `bounds` and `left_out`.
+        """
+        check_is_fitted(self)
+        return Audit(self.result_, self.device, self._score_test)
+
+    def audit(self, left_out: int | str = 0) -> pd.DataFrame:
+        """Check the theorems' hypotheses on this fit.
+
+        Parameters
+        ----------
+        left_out : int or "all", default=0
+            How many leave-one-out runs to make for Lemma 5.
+
+        Returns
+        -------
+        DataFrame
+            `condition`, `required`, `measured`, `holds`, `relation`, `kind` and `note`.
+        """
+        return self.examine().conditions(left_out)
+
+    def constants(self) -> pd.DataFrame:
+        """The proofs' constants, measured and bounded.
+
+        Returns
+        -------
+        DataFrame
+            `name`, `value`, `kind`, `note` and the Lanczos `residual`.
+        """
+        return self.examine().constants()
+
+    def bounds(self, confidence: float = 0.95, test: Any = None, replay: int | None = None) -> pd.DataFrame:
+        """The paper's bounds, the certificates and their rivals.
+
+        Parameters
+        ----------
+        confidence : float, default=0.95
+            Of each bound that has one.
+        test : tuple of (X, y), optional
+            Rows for the test-set bound. The default is the fit's `eval_set`.
+        replay : int, optional
+            The most steps that certificate C1 follows.
+
+        Returns
+        -------
+        DataFrame
+            `name`, `target`, `value`, `kind`, `vacuous`, `note`, `sense`, `as_error` and `terms`.
+        """
+        return self.examine().bounds(confidence, test, replay)
+
+    @classmethod
+    def from_result(cls, result: Result, **overrides: Any) -> Self:
+        """A fitted classifier around a result, as `gapcast.load` makes one.
+
+        Parameters
+        ----------
+        result : Result
+            The `result_` of a classifier of this kind.
+        **overrides
+            Settings that replace the result's, such as `device`.
+
+        Returns
+        -------
+        classifier
+        """
+        saved = {
+            name: value for name, value in vars(result.settings).items() if name in cls._get_param_names()
+        }
+        classifier = cls(**saved | overrides)
+        classifier.result_, encoder = result, result.transformation.encoder
+        classifier.n_features_in_ = len(encoder.columns)
+        if encoder.named:
+            classifier.feature_names_in_ = np.array([column.name for column in encoder.columns], dtype=object)
+        return classifier
+
+    def fixed_parts(self) -> list[Any]:
+        """What decides a fit and shows in neither the settings' text nor the data, for a sweep's checksum."""
+        return []
+
+    @abstractmethod
+    def _learner(self, chosen: settings.Settings) -> MakeLearner:
+        """The kind of model to train."""
+
+    def _prepare(self, X: Any, y: Any, chosen: settings.Settings) -> tuple[Encoder, Values, Any, MakeLearner]:
+        """Read the training rows, and check their labels."""
+        return *fit_encoder(self, X, y), self._learner(chosen)
+
+    def _read(self, X: Any, encoder: Encoder) -> Values:
+        return read_rows(self, encoder, on_host(X))
+
+    def _read_test(self, test: Any, encoder: Encoder, classes: NDArray[Any]) -> HeldOutRows:
+        X, y = read_eval_set(test)
+        return HeldOutRows(self._read(X, encoder), label_codes(classes, y))
+
+    def _score_test(self, test: Any) -> HeldOut:
+        rows = self._read_test(test, self.scaler_.encoder, self.classes_)
+        return count_mistakes(self._predictor(), self.result_.sample, rows.values, rows.codes)
+
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        return self.result_.predictor()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "result_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         """In a notebook, a fitted classifier shows its scores above scikit-learn's diagram."""
@@ -196,66 +292,5 @@ class DescentClassifier(Predictor):
     def _repr_html_(self) -> Callable[[], str]:
         diagram = super()._repr_html_
         return lambda: (
-            (score_table(self).to_html(border=0) if self.__sklearn_is_fitted__() else "") + str(diagram())
+            (score_table(self.result_).to_html(border=0) if hasattr(self, "result_") else "") + str(diagram())
         )
-
-    def examine(self) -> Audit:
-        """The audit, the constants and the bounds together, so that they share their measurements."""
-        check_is_fitted(self)
-        return Audit(self)
-
-    def audit(self, left_out: int | str = 0) -> pd.DataFrame:
-        """The theorems' hypotheses: condition, required, measured, holds. See `Audit.conditions`."""
-        return self.examine().conditions(left_out)
-
-    def constants(self) -> pd.DataFrame:
-        """The proofs' constants, measured and bounded: name, value, kind, note, residual."""
-        return self.examine().constants()
-
-    def bounds(self, confidence: float = 0.95, test: Any = None, replay: int | None = None) -> pd.DataFrame:
-        """Bounds and their rivals: name, target, value, kind, note. See `Audit.bounds`."""
-        return self.examine().bounds(confidence, test, replay)
-
-    def score_held_out(self, test: Any) -> HeldOut:
-        """Count the mistakes on `test`, a pair (X, y)."""
-        X, y = read_eval_set(test)
-        values, codes = self._read(X), label_codes(self.classes_, y)
-        wrong = self.predict_log_proba(values).argmax(1) != codes
-        record, inputs = self.record_, self.scaler_.transform(values)
-        return HeldOut.count(wrong, inputs, record.inputs, record.position, record.grouped)
-
-    def _assign_folds(self, task: Task, groups: Indices) -> Indices | None:
-        if self.forecast is None:
-            return None
-        named = {"auto": self._default_folds(task), "loo": len(groups)}
-        return assign_folds(task, groups, named[self.folds] if isinstance(self.folds, str) else self.folds)
-
-    def _test_set(
-        self, eval_set: Any, labels: Labels, model: Model, like: Tensor
-    ) -> tuple[TestSet | None, list[Any]]:
-        """And the arrays that identify it."""
-        if eval_set is None:
-            return None, []
-        X, y = read_eval_set(eval_set)
-        inputs, task = self._scaled(self._read(X), like), labels.test_task(y)
-        return TestSet(task, model.evaluator(inputs)), [inputs.cpu().numpy(), task.labels]
-
-    def _formulas(self, model: Model, inputs: Tensor, labels: Labels, rows: TrainingRows) -> GapFormulas:
-        if not np.isfinite(model.lipschitz):
-            raise InputError("The network overflows on these features. Rescale them, or use scaling='auto'.")
-        return GapFormulas(
-            rows=float((labels.weights / labels.weights.max()).sum()),
-            classes=len(labels.classes),
-            step_size=safe_step_size(model.lipschitz) if self.step_size == "auto" else float(self.step_size),
-            lipschitz=model.lipschitz,
-            independent=rows.independent,
-            random_start=self.initial_output_ == "random",
-            largest_norm=float(inputs.norm(dim=1).max()),
-        )
-
-    def _left_out_logs(self, values: Values, left_out: Tensor, position: Indices) -> Floats:
-        logs = log_probabilities(left_out)[position]
-        # Rows of weight zero are left out of the main run itself.
-        if (unused := position < 0).any():
-            logs[unused] = log_probabilities(self._outputs(values.take(unused)))
-        return logs

@@ -1,14 +1,12 @@
-"""Refuse bad settings, and jobs that cannot fit, before any work starts."""
+"""Refuse bad settings before any work starts."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, get_args
 
 import numpy as np
-import torch
 
 from gapcast import settings
-from gapcast.descent.secants import most_pairs
-from gapcast.devices import require_device_memory
 from gapcast.errors import InputError
 from gapcast.rules import POSITIVE, Rule, either, enforce, one_of, optional, whole
 
@@ -26,14 +24,13 @@ _RULES: dict[str, Rule] = {
     "initial_output": one_of(*get_args(settings.InitialOutput)),
     "forecast": one_of("auto", "refit", None),
     "folds": either(one_of("auto", "loo"), whole(2, 10**9)),
+    "class_weight": either(one_of("balanced", None), (lambda value: isinstance(value, dict), "a dictionary")),
     "checkpoints": either(one_of(None), _STEP_LIST),
     "dtype": optional(one_of(*get_args(settings.Precision))),
     "keep": either(one_of(None), (lambda value: np.ndim(value) == 1, "a list of column names")),
     "decimal": one_of(*get_args(settings.Decimal)),
     "date_order": one_of(*get_args(settings.DateOrder)),
 }
-# Copies of the state that a solver holds, with its checkpoints and passing values but not its secants.
-_STATES = {"fast": 26, "exact": 7}
 
 
 def check_settings(chosen: Mapping[str, Any]) -> None:
@@ -49,8 +46,15 @@ def check_settings(chosen: Mapping[str, Any]) -> None:
         raise InputError("checkpoints needs a number of steps that is at least as large as each of them.")
 
 
-def check_memory(inputs: torch.Tensor, parameters: int, runs: int, state_size: int, solver: str) -> None:
-    secants = 2 * most_pairs(runs * state_size * inputs.element_size()) if solver == "fast" else 0
-    numbers = 8 * parameters + runs * ((_STATES[solver] + secants) * state_size + 10 * len(inputs))
-    advice = "Lower --width, --depth or --folds, use fewer --rows, or take --solver exact."
-    require_device_memory(numbers * inputs.element_size(), advice, inputs.device)
+def read_settings(chosen: Mapping[str, Any]) -> settings.Settings:
+    """A classifier's parameters, checked and copied, so that later changes do not reach its result."""
+    check_settings(chosen)
+    keep, checkpoints, seed = chosen["keep"], chosen["checkpoints"], chosen["random_state"]
+    copies: dict[str, Any] = {
+        "class_weight": copy.copy(chosen["class_weight"]),
+        "checkpoints": None if checkpoints is None else [int(step) for step in checkpoints],
+        "keep": None if keep is None else list(keep),
+        "device": str(chosen["device"]),
+        "random_state": None if isinstance(seed, np.random.RandomState) else seed,
+    }
+    return settings.Settings(**{name: value for name, value in chosen.items() if name != "module"} | copies)

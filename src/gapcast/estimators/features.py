@@ -24,7 +24,7 @@ def conventions(estimator: Any) -> dict[str, str]:
     }
 
 
-def fit_encoder(estimator: Any, X: Any, y: Any) -> tuple[Encoder, Values, Any]:
+def fit_encoder(estimator: Any, X: Any, y: Any, keep_all: bool = False) -> tuple[Encoder, Values, Any]:
     """Also checks `y`, and sets scikit-learn's record of the input's columns."""
     X, y = _pandas_if_frame(X), plain_labels(y)
     if isinstance(X, pd.DataFrame) and X.size:
@@ -35,6 +35,7 @@ def fit_encoder(estimator: Any, X: Any, y: Any) -> tuple[Encoder, Values, Any]:
         validate_data(estimator, X, y, skip_check_array=True)
         # Under the paper's scalings a constant column is the user's own bias term.
         keep = () if estimator.keep is None else list(estimator.keep)
+        keep = list(X.columns) if keep_all else keep
         encoder, values = Encoder.fit_frame(X, keep, estimator.scaling != "auto", conventions(estimator))
     else:
         X, y = validate_data(estimator, X, y, **_MATRIX)

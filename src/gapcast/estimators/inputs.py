@@ -1,57 +1,61 @@
 """Check and convert what `fit` is given, once, at the boundary."""
 
-from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from gapcast.arrays import Floats, Indices
 from gapcast.devices import on_host
 from gapcast.errors import InputError, listing
-from gapcast.forecast.task import Task
 from gapcast.settings import MAX_CLASSES
+from gapcast.training.problem import Labels
 
 
-@dataclass(frozen=True)
-class Labels:
-    classes: NDArray[Any]
-    codes: Indices
-    weights: Floats
-    """Each row's sample weight times its class's weight."""
-    class_weights: Floats
+def read_labels(y: NDArray[Any], sample_weight: Any, class_weight: Any) -> Labels:
+    check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"The labels have {len(classes):,} classes, and the limit is {MAX_CLASSES}.")
+    weights = np.ones(len(y)) if sample_weight is None else _read_weights(sample_weight, len(y))
+    totals = np.bincount(codes, weights)
+    if class_weight == "balanced":
+        class_weights = np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
+    else:
+        class_weights = _read_class_weights(class_weight or {}, classes.tolist())
+    present = classes[totals * class_weights > 0].tolist()
+    if len(present) < 2:
+        found = f"one class, {present[0]!r}" if present else "no class: every weight is zero"
+        raise InputError(f"Training needs at least two classes, and the rows have {found}.")
+    return Labels(classes, codes, weights * class_weights[codes], class_weights)
 
-    @classmethod
-    def read(cls, y: NDArray[Any], sample_weight: Any, class_weight: Any) -> "Labels":
-        check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-        if len(classes) > MAX_CLASSES:
-            raise InputError(f"The labels have {len(classes):,} classes, and the limit is {MAX_CLASSES}.")
-        weights = np.ones(len(y)) if sample_weight is None else _read_weights(sample_weight, len(y))
-        totals = np.bincount(codes, weights)
-        if class_weight == "balanced":
-            class_weights = np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
-        else:
-            class_weights = compute_class_weight(class_weight, classes=classes, y=y)
-        if not (np.isfinite(class_weights) & (class_weights >= 0)).all():
+
+def _read_class_weights(given: dict[Any, Any], classes: list[Any]) -> Floats:
+    """A key names the class that equals it, or else the one that is written as it is: 1 is "1", not "01"."""
+    positions = {key: position for position, label in enumerate(classes) for key in (str(label), label)}
+    weights, unknown = np.ones(len(classes)), []
+    unweighted = set(range(len(classes)))
+    for key, weight in given.items():
+        position = positions.get(key, positions.get(str(key)))
+        if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
             raise InputError("class_weight must hold finite numbers that are not negative.")
-        present = classes[totals * class_weights > 0].tolist()
-        if len(present) < 2:
-            found = f"one class, {present[0]!r}" if present else "no class: every weight is zero"
-            raise InputError(f"Training needs at least two classes, and the rows have {found}.")
-        return cls(classes, codes, weights * class_weights[codes], class_weights)
-
-    def test_task(self, y: Any) -> Task:
-        """Test rows take the class weights too, so that their loss is what the forecast estimates."""
-        codes = label_codes(self.classes, y)
-        weights = self.class_weights[codes]
-        if not weights.any():
-            raise InputError("Every test row is in a class of weight zero.")
-        return Task(codes, len(self.classes), weights / weights.mean())
+        if position is None:
+            unknown.append(repr(key))
+        elif position not in unweighted:
+            raise InputError(f"class_weight names the class {classes[position]!r} twice.")
+        else:
+            weights[position] = weight
+            unweighted.remove(position)
+    # In cross-validation a rare class may be absent, so a spare key is a slip only if a class lacks one.
+    if unknown and unweighted:
+        raise InputError(
+            f"class_weight names {listing(unknown)}, and the classes are {listing([*map(repr, classes)])}."
+        )
+    return weights
 
 
 def label_codes(classes: NDArray[Any], y: Any) -> Indices:

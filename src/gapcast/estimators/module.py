@@ -1,35 +1,71 @@
 """Any PyTorch module with one output as a scikit-learn classifier."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
+from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy import sparse
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import nn
 
 from gapcast import settings
-from gapcast.arrays import Indices
-from gapcast.devices import find_device, full_precision, on_host
+from gapcast.devices import find_device
 from gapcast.errors import InputError
-from gapcast.estimators.auditing import Audit
 from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.checks import check_memory
-from gapcast.estimators.module_audit import ModuleAudit
-from gapcast.features.encoding import Values
-from gapcast.forecast.task import Task
-from gapcast.models.base import Model
-from gapcast.models.modules.function import ModuleFunction, clone_module, flatten
-from gapcast.models.modules.model import ModuleModel, shaped
+from gapcast.estimators.docstrings import with_shared_parts
+from gapcast.estimators.module_inputs import flat_rows, read_later_rows, read_training_rows
+from gapcast.features.encoding import Encoder, Values
+from gapcast.fitting.learner import MakeLearner
+from gapcast.fitting.module import ModuleLearner, module_identity
+from gapcast.inference.predictor import Predictor
+from gapcast.models.modules.function import ModuleFunction, clone_module
+from gapcast.models.modules.trained import FittedModule
+from gapcast.result import Result, TrainedModule
+from gapcast.result.whole import NEEDS_MODULE
+from gapcast.theory.audit import Audit
+from gapcast.theory.module_audit import ModuleAudit
 
 
+@with_shared_parts
 class ModuleClassifier(DescentClassifier):
-    """Trains a copy of `module` from its present weights, by full-batch gradient descent.
+    """Trains a copy of your module by full-batch gradient descent, with a forecast of its test loss.
 
-    The module maps a batch of rows to one logit each, and is left as it is. See docs/modules.md.
+    Training starts from the module's present weights, and the module itself is left as it is. It gets X as
+    it was passed: numbers with no gaps, as vectors, images or token ids. With more than two classes, each
+    has its own copy of the weights, and the copies are trained together on the softmax loss.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        Maps a batch of rows to one logit each. Layers that are random or mix rows must be in `eval()` mode.
+    scaling : {"none", "unit", "centred", "auto"}, default="none"
+        Any other than "none" changes the rows as for `NetworkClassifier`; "auto" also appends a column.
+    keep : list of str, optional
+        Has no effect, since a module gets every column.
+    dtype : {"float32", "float64"}, optional
+        The precision of training and prediction. The default is the module's.
+    {settings}
+
+    Attributes
+    ----------
+    {attributes}
+    initial_weights_, weights_ : list of ndarray
+        The trainable parameters in float64. With more than two classes, each of `weights_` has a leading
+        axis of classes.
+    corners_ : list of str
+        The module's operations that are not smooth, such as ReLU. With any, `solver_` is "exact".
+
+    Examples
+    --------
+    >>> import torch
+    >>> from gapcast import ModuleClassifier
+    >>> X = torch.randn(100, 3, generator=torch.Generator().manual_seed(0))
+    >>> clf = ModuleClassifier(torch.nn.Linear(3, 1), steps=300, folds=3).fit(X, X[:, 0] > 0)
+    >>> clf.forecast_.error < 0.2
+    True
+    >>> clf.trained_module()(X).shape
+    torch.Size([100, 1])
     """
 
     model_name = "module"
@@ -69,111 +105,62 @@ class ModuleClassifier(DescentClassifier):
         self.device = device
         self.random_state = random_state
 
+    @property
+    def corners_(self) -> list[str]:
+        return cast(TrainedModule, self.result_.model).nonsmooth_ops
+
     def trained_module(self, label: Any = None) -> nn.Module:
-        """A copy of the module with the trained weights. With more classes, those of `label`."""
-        check_is_fitted(self)
-        weights = self.weights_
-        if len(self.classes_) > 2:
-            if label not in self.classes_.tolist():
-                raise InputError("With more than two classes, name one of `classes_`.")
-            weights = [layer[self.classes_.tolist().index(label)] for layer in weights]
-        module = clone_module(self._template)
-        trained = dict(zip(self.parameter_names_, map(torch.tensor, weights), strict=True))
-        module.load_state_dict(trained, strict=False)
-        return module
+        """A copy of the module with the trained weights.
 
-    def initial_module(self) -> nn.Module:
-        """A copy of the module as it was at the fit."""
-        check_is_fitted(self)
-        return clone_module(self._template)
+        Parameters
+        ----------
+        label : optional
+            With more than two classes, the one whose score the module should give.
 
-    def rows_for_module(self, inputs: Tensor) -> Tensor:
-        return shaped(self._template, inputs, self.row_shape_, self.whole_rows_)
+        Returns
+        -------
+        torch.nn.Module
+        """
+        fitted, classes = self._fitted(), self.classes_.tolist()
+        if len(classes) > 2 and label not in classes:
+            raise InputError("With more than two classes, name one of `classes_`.")
+        return fitted.with_trained_weights(classes.index(label) if len(classes) > 2 else 0)
 
     def examine(self) -> Audit:
-        check_is_fitted(self)
-        return ModuleAudit(self)
+        return ModuleAudit(self.result_, self._fitted(), self.device, self._score_test)
 
-    def restore_module(self) -> None:
-        """After `load`: give a copy of the module the saved weights, buffers and frozen layers."""
-        if self.module is None:
-            raise InputError("This run is of your own module. Open it in Python: load(folder, module=...).")
-        self._template = clone_module(self.module).eval()
-        state = {name: torch.tensor(array) for name, array in self.module_state_.items()}
-        try:
-            self._template.to(getattr(torch, self.record_.inputs.dtype.name)).load_state_dict(state)
-        except RuntimeError as error:
-            raise InputError(f"The module is not the one that this run trained: {error}") from error
-        for name, parameter in self._template.named_parameters():
-            parameter.requires_grad_(name in self.parameter_names_)
-        if not np.allclose(
-            self._first_outputs(self.record_.inputs), self.first_outputs_, rtol=1e-2, atol=1e-3
-        ):
-            raise InputError("The module is not the one that this run trained: it gives other outputs.")
-
-    @torch.no_grad()
-    @full_precision()
-    def _first_outputs(self, inputs: NDArray[Any]) -> NDArray[Any]:
-        """At the initial weights. They tell one design from another with the same shapes."""
-        function = ModuleFunction(self._template)
-        rows = self.rows_for_module(torch.tensor(inputs[:16], device=function.device))
-        return function(function.weights, rows).cpu().numpy()
-
-    def _arithmetic(self) -> AbstractContextManager[Any]:
-        # Tensors made in inference mode could not enter the module's backward pass.
-        return torch.no_grad()
-
-    def _as_table(self, X: Any, fitting: bool) -> Any:
-        """Images and sequences are held flat, and get their shape back for the module."""
-        if isinstance(X, Values) or hasattr(X, "columns") or sparse.issparse(X):
-            if fitting:
-                self.row_shape_, self.whole_rows_ = (
-                    [-1],
-                    all(each.kind in "iu" for each in getattr(X, "dtypes", [np.dtype(float)])),
-                )
-            return X
-        X = np.asarray(on_host(X))
-        if fitting:
-            self.row_shape_, self.whole_rows_ = (
-                list(X.shape[1:]) if X.ndim > 2 else [-1],
-                X.dtype.kind in "iu",
-            )
-        elif self.row_shape_ != [-1] and list(X.shape[1:]) != self.row_shape_:
-            raise InputError(f"X has rows of shape {X.shape[1:]}, and training had {tuple(self.row_shape_)}.")
-        return X.reshape(len(X), -1) if X.ndim > 2 else X
-
-    def _build(
-        self, values: Values, task: Task, folds: Indices | None, rng: np.random.Generator
-    ) -> tuple[Model, Tensor]:
-        dtype = ModuleFunction(self.module, self.dtype and getattr(torch, self.dtype)).dtype
-        self._template = clone_module(self.module).to(dtype)
-        function = ModuleFunction(self._template, device=find_device(self.device))
-        inputs = self._scaled(values, function.weights[0])
-        model = ModuleModel(function, inputs, self.rows_for_module)
-        self.first_outputs_ = self._first_outputs(inputs[:16].cpu().numpy())
-        self.corners_ = list(model.probe.corners)
-        # The strides' error estimates rest on smoothness.
-        self.solver_ = "exact" if self.corners_ else self.solver
-        check_memory(inputs, model.size, task.count_runs(folds), model.size, self.solver_)
-        self.parameter_names_, self.initial_output_ = function.names, "random"
-        self.initial_weights_ = [each.cpu().numpy().astype(np.float64) for each in function.weights]
-        self.module_state_ = {name: each.cpu().numpy() for name, each in self._template.state_dict().items()}
-        return model, inputs
+    @classmethod
+    def from_result(cls, result: Result, **overrides: Any) -> Self:
+        if overrides.get("module") is None:
+            raise InputError(NEEDS_MODULE)
+        classifier, trained = super().from_result(result, **overrides), cast(TrainedModule, result.model)
+        fitted = FittedModule.restore(classifier.module, trained, result.sample.inputs)
+        classifier._template, classifier._layout = fitted.template, fitted.layout
+        return classifier
 
     def fixed_parts(self) -> list[Any]:
-        trainable = [name for name, each in self.module.named_parameters() if each.requires_grad]
-        return [trainable, *(on_host(each.double()) for each in self.module.state_dict().values())]
+        return module_identity(self.module)
 
-    def _function(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        # In the module's own precision, as its code may make float32 tensors of its own.
-        function = ModuleFunction(self._template, device=device)
-        heads = 1 if len(self.classes_) == 2 else len(self.classes_)
-        weights = torch.cat([torch.tensor(layer).reshape(heads, -1) for layer in self.weights_], 1).to(
-            flatten(function.weights)
-        )
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        return tags
 
-        def outputs(inputs: Tensor) -> Tensor:
-            rows = self.rows_for_module(inputs.to(weights))
-            return torch.stack([function(function.unflatten(each), rows) for each in weights]).double()
+    def _prepare(self, X: Any, y: Any, chosen: settings.Settings) -> tuple[Encoder, Values, Any, MakeLearner]:
+        dtype = ModuleFunction(self.module, chosen.dtype and getattr(torch, chosen.dtype)).dtype
+        self._template = clone_module(self.module).to(dtype)
+        X, self._layout = flat_rows(X, self._template)
+        return *read_training_rows(self, X, y, self._layout, dtype), self._learner(chosen)
 
-        return outputs
+    def _learner(self, chosen: settings.Settings) -> MakeLearner:
+        return partial(ModuleLearner, self._template, self._layout, chosen)
+
+    def _read(self, X: Any, encoder: Encoder) -> Values:
+        return read_later_rows(self, encoder, X, self._layout)
+
+    def _predictor(self) -> Predictor:
+        return self._fitted().predictor(self.scaler_, find_device(self.device))
+
+    def _fitted(self) -> FittedModule:
+        check_is_fitted(self)
+        return FittedModule(self._template, cast(TrainedModule, self.result_.model))

@@ -1,57 +1,52 @@
 """The paper's network as a scikit-learn classifier."""
 
-from collections.abc import Iterator
-from typing import cast
+from functools import partial
 
-import numpy as np
-from torch import Tensor
-
-from gapcast import settings
-from gapcast.arrays import Floats, Indices
-from gapcast.errors import InputError
+from gapcast.estimators.docstrings import with_shared_parts
 from gapcast.estimators.layered import LayeredClassifier
-from gapcast.forecast.function_space import function_space_stages, shortcut_pays
-from gapcast.forecast.stages import Descend, Stage
-from gapcast.forecast.task import Task
-from gapcast.models.base import Model
-from gapcast.models.first_layer import state_columns
-from gapcast.models.network import Network, mirror
+from gapcast.fitting.layered import NetworkLearner
+from gapcast.fitting.learner import MakeLearner
+from gapcast.settings import Settings
 
 
+@with_shared_parts
 class NetworkClassifier(LayeredClassifier):
-    """The network of Theorem 2.1, trained by full-batch gradient descent on the mean logistic loss.
+    """The network of Theorem 2.1, trained by full-batch gradient descent, with a forecast of its test loss.
 
-    u_0 = x,  u_l = σ(W_l u_{l−1}) / √m,  Φ = v · u_L,  with `width` m, `depth` L and weights from N(0, 1).
+    u_0 = x,  u_l = σ(W_l u_{l−1}) / √m,  Φ = v · u_L,  with weights from N(0, 1). Two classes have one
+    output and the logistic loss, as in the paper. More have one output each, and the softmax loss.
 
-    After `fit`, `forecast_` estimates the test loss and error, `history_` holds the curves, and `weights_`
-    is [W_1, ..., W_L, v]. docs/api.md lists every setting and attribute.
+    Parameters
+    ----------
+    {architecture}
+    {settings}
+
+    Attributes
+    ----------
+    {attributes}
+    architecture_ : Architecture
+        The `width`, `depth` and `activation` that were used.
+    initial_weights_, weights_ : list of ndarray
+        [W_1, ..., W_L, v] in float64, each W of shape (out, in). v has shape (width,) for two classes,
+        and otherwise (n_classes, width).
+
+    See Also
+    --------
+    TangentClassifier : Its linearisation, which on small tables is faster and usually as good.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gapcast import NetworkClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> clf = NetworkClassifier().fit(X, y)
+    >>> clf.forecast_.error < 0.05
+    True
+    >>> clf.predict(X[[0, -1]])
+    array([0, 2])
     """
 
     model_name = "network"
-    _default_architecture = settings.NETWORK
 
-    def _draw_weights(self, features: int, rng: np.random.Generator) -> list[Floats]:
-        weights = super()._draw_weights(features, rng)
-        if self.architecture_.width % 2 and self.initial_output_ == "zero":
-            if self.initial_output == "zero":
-                raise InputError("initial_output='zero' pairs the units, so it needs an even width.")
-            self.initial_output_ = "random"
-        if self.initial_output_ == "zero":
-            mirror(weights)
-        return weights
-
-    def _model(self, network: Network) -> Model:
-        return network
-
-    def _evaluate(self, network: Network, inputs: Tensor, state: Tensor) -> Tensor:
-        return network.evaluator(inputs)(state)
-
-    def _state_size(self, inputs: Tensor, parameters: int) -> int:
-        rows, features = inputs.shape
-        return parameters + self.architecture_.width * (state_columns(rows, features) - features)
-
-    def _shortcut(self, run: Descend, model: Model, task: Task, folds: Indices) -> Iterator[Stage] | None:
-        network = cast(Network, model)
-        return (
-            function_space_stages(run, network, task, folds) if shortcut_pays(network, task, folds) else None
-        )
+    def _learner(self, chosen: Settings) -> MakeLearner:
+        return partial(NetworkLearner, chosen)

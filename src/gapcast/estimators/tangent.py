@@ -1,45 +1,53 @@
 """The linearised network as a scikit-learn classifier."""
 
-from torch import Tensor
+from functools import partial
 
-from gapcast import settings
+from gapcast.estimators.docstrings import with_shared_parts
 from gapcast.estimators.layered import LayeredClassifier
-from gapcast.forecast.task import Task
-from gapcast.models.base import Model
-from gapcast.models.network import Network
-from gapcast.models.tangent import FactorTangent, kernel_is_cheaper, linearise
-
-# Leave-one-out costs rows³ a gradient and head. Past this it is many times dearer than ten folds.
-_LEAVE_ONE_OUT_WORK = 200**2
+from gapcast.fitting.layered import TangentLearner
+from gapcast.fitting.learner import MakeLearner
+from gapcast.settings import Settings
 
 
+@with_shared_parts
 class TangentClassifier(LayeredClassifier):
-    """The network linearised at its initial weights.
+    """The paper's network linearised at its initial weights, with a forecast of its test loss.
 
     Φ(w, x) = Φ(w_0, x) + ⟨∇Φ(w_0, x), w − w_0⟩, without the first term where `initial_output_` is "zero".
-    Its loss is convex, and it is the regime that the paper's theorems describe.
-    Settings and attributes are those of `NetworkClassifier`; see docs/api.md.
+    Its loss is convex, and it is the regime that the paper's theorems describe. With more than two classes,
+    each has an output with its own w − w_0, and the loss is softmax.
+
+    Parameters
+    ----------
+    {architecture}
+    {settings}
+
+    Attributes
+    ----------
+    {attributes}
+    architecture_ : Architecture
+        The `width`, `depth` and `activation` that were used.
+    initial_weights_, weights_ : list of ndarray
+        [W_1, ..., W_L, v] in float64, each W of shape (out, in). With more than two classes, each layer
+        of `weights_` has a leading axis of classes.
+
+    See Also
+    --------
+    NetworkClassifier : The network itself, which can learn features of its own.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from gapcast import TangentClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> clf = TangentClassifier().fit(X, y)
+    >>> clf.forecast_.error < 0.05
+    True
+    >>> clf.predict_proba(X[:3]).shape
+    (3, 2)
     """
 
     model_name = "tangent"
-    _default_architecture = settings.TANGENT
 
-    @property
-    def _keeps_offset(self) -> bool:
-        return bool(self.initial_output_ == "random")
-
-    def _model(self, network: Network) -> Model:
-        return linearise(network, self._keeps_offset)
-
-    def _evaluate(self, network: Network, inputs: Tensor, state: Tensor) -> Tensor:
-        return FactorTangent(network, self._keeps_offset).evaluator(inputs)(state)
-
-    def _state_size(self, inputs: Tensor, parameters: int) -> int:
-        return 2 * len(inputs) if kernel_is_cheaper(inputs, parameters) else parameters + len(inputs)
-
-    def _default_folds(self, task: Task) -> int:
-        rows = len(task.labels)
-        # Leaving a row out tips the classes against it. With more features than rows that can outweigh all
-        # that was learnt, so that the lowest forecast is the untrained model's.
-        affordable, wide = rows**2 * task.heads <= _LEAVE_ONE_OUT_WORK, self.scaler_.encoder.width > rows
-        return rows if affordable and not wide else super()._default_folds(task)
+    def _learner(self, chosen: Settings) -> MakeLearner:
+        return partial(TangentLearner, chosen)

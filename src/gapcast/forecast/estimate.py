@@ -1,54 +1,30 @@
 """From left-out scores to a forecast with 95% intervals."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
 from scipy import sparse, special
 
 from gapcast.arrays import Floats, Indices
-from gapcast.forecast.task import Task
-
-Method = Literal["refit", "leave-one-out", "function-space"]
+from gapcast.training.targets import Targets
 
 # Folds share most of their training rows, so their scores are not independent, and the returned model is
 # not the average one. Plain intervals cover too rarely; see docs/forecast.md.
 _INFLATION = 1.35
 
 
-@dataclass(frozen=True)
-class Forecast:
-    """An estimate of the log loss and the error on new rows, for the weights that were returned."""
-
-    loss: float
-    error: float
-    loss_interval: tuple[float, float]
-    error_interval: tuple[float, float]
-    method: Method
-    folds: int
-    optimism: float
-    """What was added to the loss because the step was picked as the lowest of many."""
-    baseline_loss: float
-    """The loss of always predicting the class shares."""
-    baseline_error: float
-    """The error of always predicting the largest class."""
-    kind: str = "estimate"
-
-
 class LeftOutScores:
     """Statistics of each row's left-out loss and error at every checkpoint, (checkpoints, 2, n)."""
 
-    def __init__(self, scores: Floats, task: Task, groups: Indices) -> None:
+    def __init__(self, scores: Floats, targets: Targets, groups: Indices) -> None:
         rows = len(groups)
-        self.means = task.mean(scores)
+        self.means = targets.mean(scores)
         # Groups are the independent draws, so noise is added up within each before it is squared.
-        shares = sparse.csr_array((task.weights / rows, (groups, np.arange(rows))))
+        shares = sparse.csr_array((targets.weights / rows, (groups, np.arange(rows))))
         centred = (scores - self.means[:, :, None]).reshape(-1, rows)
         self.deviations = (shares @ centred.T).T.reshape(*self.means.shape, -1)
         self._draws = max(2.0, 1 / np.square(shares.sum(1)).sum())
         self._variances = np.square(self.deviations).sum(-1) * self._draws / (self._draws - 1)
         self._quantile = _INFLATION * float(special.stdtrit(self._draws - 1, 0.975))
-        wrong = task.mean(scores[:, 0] * scores[:, 1])
+        wrong = targets.mean(scores[:, 0] * scores[:, 1])
         # The loss of a typical mistake; where none was seen, of a confident one.
         self._mistake = np.where(self.means[:, 1] > 0, wrong / self.means[:, 1].clip(min=1e-300), 3.0)
 

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from gapcast.arrays import Floats
-from gapcast.forecast.task import Task
+from gapcast.threads import single_threaded_blas
+from gapcast.training.targets import Targets
 
 SEARCH_STEPS = 10**7
 SEARCH_GRADIENTS = {"fast": 3_000, "exact": 100_000}
 # Checkpoints come ten a decade.
 _HALF_DECADE, _DECADE = 5, 10
+_BOOTSTRAP_DRAWS = 250
 
 
 def reason_to_stop(forecasts: Sequence[float], train_loss: float, baseline: float) -> str | None:
@@ -37,11 +38,10 @@ def optimism(means: Floats, deviations: Floats, rng: np.random.Generator) -> Flo
     loss and the error, (checkpoints, 2, groups). A Gaussian bootstrap redraws that noise and picks the
     lowest point again: the mean noise at the picked points is the optimism.
     """
-    # In PyTorch, because NumPy's own threads would spin on and slow whatever PyTorch does next.
-    flat = torch.tensor(deviations).flatten(0, 1)
-    values, vectors = torch.linalg.eigh(flat @ flat.T)
-    normal = torch.from_numpy(rng.standard_normal((250, len(values))))
-    draws = (normal @ (vectors * values.clamp(min=0).sqrt()).T).numpy()
+    flat = deviations.reshape(-1, deviations.shape[-1])
+    with single_threaded_blas():
+        values, vectors = np.linalg.eigh(flat @ flat.T, UPLO="L")
+        draws = rng.standard_normal((_BOOTSTRAP_DRAWS, len(values))) @ (vectors * np.sqrt(values.clip(0))).T
     # Mirrored draws cancel exactly when the choice does not depend on the noise.
     noise = np.concatenate([draws, -draws]).reshape(-1, *deviations.shape[:2])
     picked = (means + noise[:, :, 0]).argmin(1)
@@ -49,18 +49,18 @@ def optimism(means: Floats, deviations: Floats, rng: np.random.Generator) -> Flo
     return result
 
 
-def share_optimism(task: Task, log_probabilities: Floats, rng: np.random.Generator) -> float:
+def share_optimism(targets: Targets, log_probabilities: Floats, rng: np.random.Generator) -> float:
     """How much the error gains from class shares that every stratified fold has in common with its rows.
 
     On random labels, the larger class wins by chance in all folds at once. A bootstrap redraws the
     shares, tilts the predictions to match, and compares their error at the true and the drawn shares.
     """
-    rows = len(task.labels)
-    shares = np.bincount(task.labels, task.weights, task.classes).clip(min=1e-300) / rows
-    noise = rng.standard_normal((12, task.classes)) / np.sqrt(rows * shares).clip(min=1)
+    rows = len(targets.labels)
+    shares = np.bincount(targets.labels, targets.weights, targets.classes).clip(min=1e-300) / rows
+    noise = rng.standard_normal((12, targets.classes)) / np.sqrt(rows * shares).clip(min=1)
     by_class, gains = np.ascontiguousarray(log_probabilities.T), []
     for tilt in (*noise, *-noise):
-        wrong = (by_class + tilt[:, None]).argmax(0) != task.labels
-        errors = np.bincount(task.labels, task.weights * wrong, task.classes) / rows
+        wrong = (by_class + tilt[:, None]).argmax(0) != targets.labels
+        errors = np.bincount(targets.labels, targets.weights * wrong, targets.classes) / rows
         gains.append(errors.sum() - errors @ np.exp(tilt) / (shares @ np.exp(tilt)))
     return max(0.0, float(np.mean(gains)))

@@ -45,21 +45,21 @@ def _silu(z: Tensor, slope: Tensor, scratch: Tensor) -> None:
     torch.add(gate, z, out=slope).addcmul_(gate, z, value=-1)
 
 
-def _softplus_bend(z: Tensor, sharpness: float) -> Tensor:
+def _softplus_second_derivative(z: Tensor, sharpness: float) -> Tensor:
     slope = torch.sigmoid(z * sharpness)
     return sharpness * slope * (1 - slope)
 
 
-def _tanh_bend(z: Tensor) -> Tensor:
+def _tanh_second_derivative(z: Tensor) -> Tensor:
     value = z.tanh()
     return 2 * value * (value.square() - 1)
 
 
-def _gelu_bend(z: Tensor) -> Tensor:
+def _gelu_second_derivative(z: Tensor) -> Tensor:
     return (2 - z.square()) * torch.exp(-z.square() / 2) / math.sqrt(2 * math.pi)
 
 
-def _silu_bend(z: Tensor) -> Tensor:
+def _silu_second_derivative(z: Tensor) -> Tensor:
     gate = z.sigmoid()
     return gate * (1 - gate) * (2 + z * (1 - 2 * gate))
 
@@ -67,7 +67,7 @@ def _silu_bend(z: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Smooth:
     apply: Activation
-    bend: Callable[[Tensor], Tensor]
+    second_derivative: Callable[[Tensor], Tensor]
     """σ″(z)."""
     lipschitz: float
     """a = sup |σ′|, rounded up."""
@@ -79,14 +79,14 @@ class Smooth:
 
 def _softplus_of(sharpness: float) -> Smooth:
     apply = partial(_shifted_softplus, sharpness=sharpness)
-    return Smooth(apply, partial(_softplus_bend, sharpness=sharpness), 1.0, sharpness / 4)
+    return Smooth(apply, partial(_softplus_second_derivative, sharpness=sharpness), 1.0, sharpness / 4)
 
 
 ACTIVATIONS = {
     "softplus": replace(_softplus_of(1.0), apply=_softplus, at_zero=math.log(2)),
     "shifted_softplus": _softplus_of(1.0),
     "sharp_softplus": _softplus_of(4.0),
-    "tanh": Smooth(_tanh, _tanh_bend, 1.0, 4 / math.sqrt(27)),
-    "gelu": Smooth(_gelu, _gelu_bend, 1.128905, math.sqrt(2 / math.pi)),
-    "silu": Smooth(_silu, _silu_bend, 1.09984, 0.5),
+    "tanh": Smooth(_tanh, _tanh_second_derivative, 1.0, 4 / math.sqrt(27)),
+    "gelu": Smooth(_gelu, _gelu_second_derivative, 1.128905, math.sqrt(2 / math.pi)),
+    "silu": Smooth(_silu, _silu_second_derivative, 1.09984, 0.5),
 }

@@ -1,6 +1,8 @@
 """The network of Theorem 2.1, with hand-written forward and backward passes.
 
 u_0 = x,  u_l = σ(W_l u_{l−1}) / √m  for l = 1..L,  Φ = v · u_L.
+
+With K outputs, v is a (K, m) matrix.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,9 +21,15 @@ from gapcast.models.passes import Chunk, Passes
 from gapcast.models.runs import Runs
 
 
-def draw_weights(features: int, width: int, depth: int, rng: np.random.Generator) -> list[Floats]:
+def draw_weights(
+    features: int, width: int, depth: int, rng: np.random.Generator, outputs: int = 1
+) -> list[Floats]:
     """[W_1, ..., W_L, v] from N(0, 1). Both precisions hold the values exactly, so they start alike."""
-    shapes = [(width, features), *[(width, width)] * (depth - 1), (width,)]
+    shapes = [
+        (width, features),
+        *[(width, width)] * (depth - 1),
+        (width,) if outputs == 1 else (outputs, width),
+    ]
     return [rng.standard_normal(shape, dtype=np.float32).astype(np.float64) for shape in shapes]
 
 
@@ -32,16 +40,16 @@ def mirror(weights: list[Floats]) -> None:
     random one, which training removes only near the training rows. The width must be even.
     """
     first, *middle, last = weights
-    half = len(last) // 2
+    half = len(first) // 2
     first[half:] = first[:half]
     for layer in middle:
         # Swapping the halves keeps the gradients of the layers below from cancelling too.
         layer[half:] = np.roll(layer[:half], half, axis=1)
-    last[half:] = -last[:half]
+    last[..., half:] = -last[..., :half]
 
 
-def count_parameters(features: int, width: int, depth: int) -> int:
-    return width * (features + width * (depth - 1) + 1)
+def count_parameters(features: int, width: int, depth: int, outputs: int = 1) -> int:
+    return width * (features + width * (depth - 1) + outputs)
 
 
 class Network:
@@ -87,7 +95,7 @@ class Network:
             for gradient, delta, hidden in zip(upper_gradients, deltas, chunk.hidden, strict=True):
                 # beta=0 overwrites the old gradient, even where it holds NaN.
                 gradient.baddbmm_(delta, hidden.mT, beta=1 if rows.start else 0, alpha=self._scale)
-        return torch.cat(outputs, dim=1)
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
 
     def pair(self, left: Tensor, right: Tensor) -> Pairs:
         return self._first.pair(left, right)
@@ -95,29 +103,35 @@ class Network:
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         first = self._first.on(inputs)
         return lambda state: torch.cat(
-            [chunk.forward() for _, chunk in self._chunks(state, first, len(inputs))], 1
+            [chunk.forward() for _, chunk in self._chunks(state, first, len(inputs))], 2
         )
 
     def changes(self, state: Tensor) -> list[Tensor]:
         """w − w_0 as [W_1, ..., W_L, v], each with a leading axis of runs."""
         first, *middle, last = self.blocks(state)
-        return [self._first.change(first), *middle, last[:, 0]]
+        return [self._first.change(first), *middle, last.view(-1, *self.initial[-1].shape)]
 
-    def factors(self, state: Tensor | None = None, stop: int | None = None) -> Iterator[Factors]:
-        """∇Φ for the rows before `stop`, chunk by chunk, at one run's `state` or at w_0.
+    def factors(
+        self, state: Tensor | None = None, stop: int | None = None, output: int = 0
+    ) -> Iterator[Factors]:
+        """One `output`'s ∇Φ for the rows before `stop`, chunk by chunk, at one run's `state` or at w_0.
 
         The tensors are views of buffers that the next chunk overwrites.
         """
         state = self.inputs.new_zeros(1, self.size) if state is None else state
         for rows, chunk in self._chunks(state, self._first.preactivations, len(self.inputs[:stop])):
             outputs = chunk.forward()
-            deltas = [delta[0].T for delta in chunk.backward(torch.ones_like(outputs))]
+            chosen = torch.zeros_like(outputs)
+            chosen[:, output] = 1
+            deltas = [delta[0].T for delta in chunk.backward(chosen)]
             below = [self.inputs[rows], *(hidden[0].T.mul_(self._scale) for hidden in chunk.hidden)]
-            yield Factors(rows, outputs[0], deltas, below)
+            yield Factors(rows, outputs[0, output], deltas, below)
 
     @cached_property
     def lipschitz(self) -> float:
-        return float(torch.cat([factors.squared_norms() for factors in self.factors()]).max().sqrt())
+        outputs = range(len(self._upper[-1]))
+        squares = [chunk.squared_norms() for output in outputs for chunk in self.factors(output=output)]
+        return float(torch.cat(squares).max().sqrt())
 
     def on(self, inputs: Tensor) -> "Network":
         """The same initial network on other rows, with a state that is the plain change of the weights."""

@@ -32,24 +32,27 @@ class Chunk:
         self._slopes = buffers[len(weights) :]
 
     def forward(self) -> Tensor:
-        """Φ, (runs, rows), from z_1 in `hidden[0]`."""
+        """Φ, (runs, outputs, rows), from z_1 in `hidden[0]`."""
         for layer, (hidden, slopes) in enumerate(zip(self.hidden, self._slopes, strict=True)):
             if layer:
                 torch.bmm(self._weights[layer - 1], self.hidden[layer - 1], out=hidden)
             self._activation(hidden, slopes, self._scratch)
-        return torch.bmm(self._weights[-1], self.hidden[-1]).squeeze(1)
+        return torch.bmm(self._weights[-1], self.hidden[-1])
 
     def backward(self, residuals: Tensor) -> list[Tensor]:
         """residual · ∂Φ/∂z_l for l = 1..L+1, where z_{L+1} = Φ. Call it once per forward pass."""
-        top = residuals.unsqueeze(1)
-        delta = self._slopes[-1].mul_(self._transposed[-1]).mul_(top)
+        if residuals.shape[1] == 1:
+            # With one output the product is an outer one, which two scalings do faster.
+            delta = self._slopes[-1].mul_(self._transposed[-1]).mul_(residuals)
+        else:
+            delta = self._slopes[-1].mul_(torch.bmm(self._transposed[-1], residuals, out=self._scratch))
         for layer in reversed(range(len(self._slopes) - 1)):
             delta = self._slopes[layer].mul_(torch.bmm(self._transposed[layer], delta, out=self._scratch))
-        return [*self._slopes, top]
+        return [*self._slopes, residuals]
 
 
 class Passes:
-    """Owns the buffers for a number of runs. `initial` is W_2, ..., W_L and then v as one row."""
+    """Owns the buffers for a number of runs. `initial` is W_2, ..., W_L and then v, one row an output."""
 
     def __init__(
         self, initial: Sequence[Tensor], activation: Activation, runs: int, chunk_rows: int | None

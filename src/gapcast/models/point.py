@@ -115,7 +115,7 @@ class Point:
             if layer + 1 < depth:
                 above.addmm_(delta_moves[0], self.weights[layer + 1])
             delta_moves.insert(
-                0, changes[layer].mul_(self._bends[layer]).addcmul_(above, self._slopes[layer])
+                0, changes[layer].mul_(self._curvatures[layer]).addcmul_(above, self._slopes[layer])
             )
         return moves, changes[-1], delta_moves
 
@@ -129,6 +129,6 @@ class Point:
         return aboves[::-1], deltas[::-1]
 
     @cached_property
-    def _bends(self) -> list[Tensor]:
+    def _curvatures(self) -> list[Tensor]:
         pairs = zip(self._preactivations, self.backpropagated, strict=True)
-        return [self._activation.bend(z).mul_(g) for z, g in pairs]
+        return [self._activation.second_derivative(z).mul_(g) for z, g in pairs]

@@ -1,6 +1,9 @@
 """The network linearised at its initial weights: Φ(w, x) = Φ(w_0, x) + ⟨∇Φ(w_0, x), w − w_0⟩.
 
 With `offset=False` the first term is left out, so that training starts from an output of zero.
+
+With K outputs, each has its own change of the one-output network's weights. All then share one n×n kernel,
+which is what a K-output network's nK×nK kernel becomes as it widens.
 """
 
 from collections.abc import Callable
@@ -14,6 +17,7 @@ from gapcast.models.network import Network
 from gapcast.models.runs import Runs
 
 _MAX_KERNEL_BYTES = 2**30
+# With few runs, a CPU multiplies blocks of this many columns about twice as fast as the whole kernel.
 _COLUMNS = 96
 
 
@@ -27,64 +31,74 @@ def kernel_is_cheaper(inputs: Tensor, parameters: int) -> bool:
 
 
 class FactorTangent:
-    """A `Model` whose state is [w − w_0, c], where w − w_0 = Σ_i c_i ∇Φ(w_0, x_i).
+    """A `Model` whose state is each output's w − w_0, and then its c, where w − w_0 = Σ_i c_i ∇Φ(w_0, x_i).
 
     Only the certificates need c. Factors are recomputed, never all held.
     """
 
     convex = True
 
-    def __init__(self, network: Network, offset: bool) -> None:
+    def __init__(self, network: Network, offset: bool, outputs: int = 1) -> None:
         self._network = network.on(network.inputs)
         self._offset = offset
-        self._parameters = self._network.size
-        self.size = self._parameters + len(network.inputs)
+        self._outputs = outputs
+        self._parameters = outputs * self._network.size
+        self.size = self._parameters + outputs * len(network.inputs)
 
     @property
     def lipschitz(self) -> float:
         return self._network.lipschitz
 
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
-        sums, residuals = self._blocks(out.zero_()), self.coefficients(out)
-        outputs = []
+        changes, residuals = self._by_output(state), self.coefficients(out)
+        gradients, outputs = torch.zeros_like(changes), []
         for factors in self._network.factors():
-            outputs.append(self._outputs(factors, state))
-            residuals[:, factors.rows] = runs.residuals(outputs[-1], factors.rows)
-            factors.pull(residuals[:, factors.rows], sums)
-        return torch.cat(outputs, dim=1)
+            outputs.append(self._evaluate(factors, changes))
+            residuals[:, :, factors.rows] = chunk = runs.residuals(outputs[-1], factors.rows)
+            factors.pull(chunk.flatten(0, 1), self._network.blocks(gradients))
+        out[:, : self._parameters] = gradients.view(len(out), -1)
+        return torch.cat(outputs, dim=2)
 
     def pair(self, left: Tensor, right: Tensor) -> Pairs:
         return [(left[..., : self._parameters], right[..., : self._parameters])]
 
     def coefficients(self, state: Tensor) -> Tensor:
-        return state[:, self._parameters :]
+        """A view of c, (runs, outputs, n)."""
+        return state[:, self._parameters :].unflatten(1, (self._outputs, -1))
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         network = self._network.on(inputs)
-        return lambda state: torch.cat(
-            [self._outputs(factors, state) for factors in network.factors()], dim=1
-        )
+
+        def evaluate(state: Tensor) -> Tensor:
+            changes = self._by_output(state)
+            return torch.cat([self._evaluate(factors, changes) for factors in network.factors()], dim=2)
+
+        return evaluate
 
     def changes(self, state: Tensor) -> list[Tensor]:
-        return self._network.changes(state[:, : self._parameters])
+        """With several outputs, each layer has an axis for them after that of the runs."""
+        layers = self._network.changes(self._by_output(state))
+        return layers if self._outputs == 1 else [each.unflatten(0, (-1, self._outputs)) for each in layers]
 
     def combine(self, coefficients: Tensor) -> Tensor:
-        """The change Σ_i coefficients[r, i] · ∇Φ(w_0, x_i)."""
-        state = coefficients.new_zeros(len(coefficients), self._parameters)
+        """The changes Σ_i c_i ∇Φ(w_0, x_i), laid out as in a state."""
+        coefficients = coefficients.flatten(0, 1)
+        changes = coefficients.new_zeros(len(coefficients), self._network.size)
         for factors in self._network.factors():
-            factors.pull(coefficients[:, factors.rows], self._blocks(state))
-        return state
+            factors.pull(coefficients[:, factors.rows], self._network.blocks(changes))
+        return changes.view(-1, self._parameters)
 
-    def _outputs(self, factors: Factors, state: Tensor) -> Tensor:
-        moved = factors.push(self._blocks(state))
+    def _by_output(self, state: Tensor) -> Tensor:
+        """One state of the network for each run and output."""
+        return state[:, : self._parameters].reshape(-1, self._network.size)
+
+    def _evaluate(self, factors: Factors, changes: Tensor) -> Tensor:
+        moved = factors.push(self._network.blocks(changes)).unflatten(0, (-1, self._outputs))
         return moved.add_(factors.outputs) if self._offset else moved
-
-    def _blocks(self, state: Tensor) -> list[Tensor]:
-        return self._network.blocks(state[:, : self._parameters])
 
 
 class KernelTangent:
-    """A `Model` that holds w − w_0 as Σ_i c_i ∇Φ(w_0, x_i).
+    """A `Model` that holds each output's w − w_0 as Σ_i c_i ∇Φ(w_0, x_i).
 
     The state is [c, K·c]. Its second half is the change of the outputs, so a gradient is one product with
     the kernel K, and inner products need none.
@@ -92,31 +106,34 @@ class KernelTangent:
 
     convex = True
 
-    def __init__(self, network: Network, offset: bool) -> None:
-        self._in_weights = FactorTangent(network, offset)
+    def __init__(self, network: Network, offset: bool, outputs: int = 1) -> None:
+        self._in_weights = FactorTangent(network, offset, outputs)
         factors = join(network.factors())
         matrix = kernel(factors, factors)
         self._start = factors.outputs * offset
-        self._rows = len(matrix)
-        # With few runs, a CPU multiplies narrow blocks of columns about twice as fast as the whole.
-        count = self._rows // _COLUMNS if self._rows > 4 * _COLUMNS and matrix.is_cpu else 0
-        self._blocks = matrix[: count * _COLUMNS].view(count, _COLUMNS, self._rows).mT
+        rows = len(matrix)
+        self._shape, self._half = (2, outputs, rows), outputs * rows
+        count = rows // _COLUMNS if rows > 4 * _COLUMNS and matrix.is_cpu else 0
+        self._blocks = matrix[: count * _COLUMNS].view(count, _COLUMNS, rows).mT
         self._rest = matrix[count * _COLUMNS :].T
-        self.size = 2 * self._rows
+        self.size = 2 * self._half
         self.lipschitz = float(matrix.diagonal().max().sqrt())
 
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
-        outputs = state[:, self._rows :] + self._start
+        outputs = state.unflatten(1, self._shape)[:, 1] + self._start
         residuals = runs.residuals(outputs)
-        blocks = torch.bmm(residuals.expand(len(self._blocks), -1, -1), self._blocks)
-        torch.cat([residuals, *blocks.unbind(), residuals @ self._rest], dim=1, out=out)
+        stacked = residuals.flatten(0, 1)
+        blocks = torch.bmm(stacked.expand(len(self._blocks), -1, -1), self._blocks)
+        products = torch.cat([*blocks.unbind(), stacked @ self._rest], dim=1)
+        torch.cat([residuals.flatten(1), products.view(len(out), -1)], dim=1, out=out)
         return outputs
 
     def pair(self, left: Tensor, right: Tensor) -> Pairs:
-        return [(left[..., : self._rows], right[..., self._rows :])]
+        return [(left[..., : self._half], right[..., self._half :])]
 
     def coefficients(self, state: Tensor) -> Tensor:
-        return state[:, : self._rows]
+        """A view of c, (runs, outputs, n)."""
+        return state.unflatten(1, self._shape)[:, 0]
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         evaluate = self._in_weights.evaluator(inputs)
@@ -126,9 +143,8 @@ class KernelTangent:
         return self._in_weights.changes(self._in_weights.combine(self.coefficients(state)))
 
 
-def linearise(network: Network, offset: bool) -> FactorTangent | KernelTangent:
-    """In whichever coordinates are cheaper."""
+def linearise(network: Network, offset: bool, outputs: int = 1) -> FactorTangent | KernelTangent:
+    """The tangent model of a one-output network, in whichever coordinates are cheaper."""
     parameters = sum(layer.numel() for layer in network.initial)
-    return (KernelTangent if kernel_is_cheaper(network.inputs, parameters) else FactorTangent)(
-        network, offset
-    )
+    form = KernelTangent if kernel_is_cheaper(network.inputs, parameters) else FactorTangent
+    return form(network, offset, outputs)

@@ -17,7 +17,30 @@ _VACUOUS = 1.22
 
 
 def plot_bounds(bounds: pd.DataFrame, ax: Axes | None = None, forecast_error: float | None = None) -> Axes:
-    """`bounds` is what `clf.bounds()` returns. Each is drawn as the test error that it implies."""
+    """Draw each bound as the test error that it implies.
+
+    Parameters
+    ----------
+    bounds : DataFrame
+        What a classifier's `bounds()` returns.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+    forecast_error : float, optional
+        Is drawn as a line, for comparison.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> plots.plot_bounds(clf.bounds(), Figure().subplots()).get_xlabel()
+    'implied test error'
+    """
     ax, shown = axes_or_current(ax), bounds[bounds["kind"] != "not applicable"]
     positions, values = np.arange(len(shown)), np.where(shown["vacuous"], _VACUOUS, shown["as_error"])
     ax.axvspan(2 * _VACUOUS - 1.4, 1.4, color="0.92", linewidth=0)

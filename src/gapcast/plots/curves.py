@@ -1,4 +1,4 @@
-"""A run's curves. `run` is a fitted classifier, a `Monitor`, or a history."""
+"""A run's curves. `run` is a fitted classifier, its result, a `Monitor`, or a history."""
 
 import math
 from pathlib import Path
@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from gapcast.plots.sources import history_of, result_of
 from gapcast.plots.style import (
     EQ_5,
     FORECAST,
@@ -19,9 +20,11 @@ from gapcast.plots.style import (
     axes_or_current,
     gap_axis,
     new_figure,
+    own_style,
     save_figure,
     step_axis,
 )
+from gapcast.text import printable
 
 _GAPS: dict[str, Style] = {
     "gap_bound": EQ_5,
@@ -32,12 +35,56 @@ _GAPS: dict[str, Style] = {
 
 
 def plot_loss(run: Any, ax: Axes | None = None) -> Axes:
+    """Draw the training, forecast and test loss against the step.
+
+    Parameters
+    ----------
+    run : classifier, Monitor or DataFrame
+        A fitted classifier, a monitor, or either one's history.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> plots.plot_loss(clf, Figure().subplots()).get_title()
+    'Loss'
+    """
     ax = _plot_score(run, axes_or_current(ax), "loss")
     ax.set(title="Loss", ylabel="mean log loss")
     return ax
 
 
 def plot_error(run: Any, ax: Axes | None = None) -> Axes:
+    """Draw the training, forecast and test error against the step.
+
+    Parameters
+    ----------
+    run : classifier, Monitor or DataFrame
+        A fitted classifier, a monitor, or either one's history.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> plots.plot_error(clf, Figure().subplots()).get_title()
+    'Error'
+    """
     ax = _plot_score(run, axes_or_current(ax), "error")
     ax.set(title="Error", ylabel="share of rows misclassified")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
@@ -45,18 +92,63 @@ def plot_error(run: Any, ax: Axes | None = None) -> Axes:
 
 
 def plot_distance(run: Any, ax: Axes | None = None) -> Axes:
-    ax = _draw(run, _history(run), axes_or_current(ax), {"distance": TRAIN})
+    """Draw ‖w − w_0‖ against the step.
+
+    Parameters
+    ----------
+    run : classifier, Monitor or DataFrame
+        A fitted classifier, a monitor, or either one's history.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> plots.plot_distance(clf, Figure().subplots()).get_title()
+    'Distance from initialisation'
+    """
+    ax = _draw(run, history_of(run), axes_or_current(ax), {"distance": TRAIN})
     ax.set(title="Distance from initialisation", ylabel="‖w − w₀‖", ylim=(0, None))
     return ax
 
 
 def plot_gap(run: Any, ax: Axes | None = None) -> Axes:
-    history, ax = _history(run), axes_or_current(ax)
+    """Draw the gap between test and training loss beside Eq. 5 and Eq. 8.
+
+    Parameters
+    ----------
+    run : classifier, Monitor or DataFrame
+        A fitted classifier, a monitor, or either one's history.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> plots.plot_gap(clf, Figure().subplots()).get_title()
+    'Gap between test and training loss'
+    """
+    history, ax = history_of(run), axes_or_current(ax)
     if "forecast_loss" in history:
         history = history.assign(forecast_gap=history["forecast_loss"] - history["train_loss"])
     gap_axis(ax)
     ax.set(title="Gap between test and training loss", ylabel="gap (logarithmic beyond 0.01)")
-    room = math.log(len(run.classes_) if hasattr(run, "classes_") else 2) - history["train_loss"]
+    result = result_of(run)
+    room = math.log(len(result.classes) if result else 2) - history["train_loss"]
     highest = history.filter(like="gap_bound").to_numpy().max(initial=-math.inf)
     if highest > room.iloc[-1]:
         ax.fill_between(
@@ -69,9 +161,10 @@ def plot_gap(run: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@own_style()
 def save_curves(run: Any, title: str, path: Path) -> None:
     figure = new_figure(10, 7.5)
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(printable(title), parse_math=False)
     for plot, ax in zip(
         [plot_loss, plot_error, plot_distance, plot_gap], figure.subplots(2, 2).ravel(), strict=True
     ):
@@ -79,17 +172,8 @@ def save_curves(run: Any, title: str, path: Path) -> None:
     save_figure(figure, path)
 
 
-def _history(run: Any) -> pd.DataFrame:
-    history: pd.DataFrame = (
-        run
-        if isinstance(run, pd.DataFrame)
-        else getattr(run, "history_" if hasattr(run, "fit") else "history")
-    )
-    return history
-
-
 def _plot_score(run: Any, ax: Axes, score: str) -> Axes:
-    history = _history(run)
+    history = history_of(run)
     if f"forecast_{score}" in history:
         low, high = history[f"forecast_{score}_low"], history[f"forecast_{score}_high"]
         ax.fill_between(history["step"], low, high, color=RED, alpha=0.15, linewidth=0)
@@ -106,7 +190,7 @@ def _draw(run: Any, history: pd.DataFrame, ax: Axes, styles: dict[str, Style]) -
     if not columns:
         ax.text(0.5, 0.5, "not available for this run", ha="center", transform=ax.transAxes)
         return ax
-    if (stop := getattr(run, "steps_", None)) is not None and stop < history["step"].max():
-        ax.axvline(stop, color="0.4", linewidth=1, label="stopping point")
+    if (result := result_of(run)) and result.descent.steps < history["step"].max():
+        ax.axvline(result.descent.steps, color="0.4", linewidth=1, label="stopping point")
     ax.legend(fontsize="small")
     return ax

@@ -9,7 +9,9 @@ from matplotlib.ticker import PercentFormatter
 from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix
 
+from gapcast.arrays import Floats, Indices
 from gapcast.errors import InputError
+from gapcast.plots.sources import result_of
 from gapcast.plots.style import BLUE, axes_or_current
 
 _BINS = 10
@@ -18,8 +20,31 @@ _LABEL_LENGTH = 14
 
 
 def plot_calibration(classifier: Any, ax: Axes | None = None) -> Axes:
-    """For two classes, of the second one's probability. For more, of the predicted class's."""
-    ax, (probabilities, labels) = axes_or_current(ax), _left_out(classifier)
+    """Draw how often the left-out runs' probabilities came true.
+
+    For two classes these are of the second one, and for more of the predicted class.
+
+    Parameters
+    ----------
+    classifier : classifier
+        Fitted, with a forecast.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> plots.plot_calibration(clf, Figure().subplots()).get_title()
+    'Calibration'
+    """
+    ax, (probabilities, labels, names) = axes_or_current(ax), _left_out(classifier)
     two = probabilities.shape[1] == 2
     stated, happened = (
         (probabilities[:, 1], labels == 1)
@@ -42,7 +67,7 @@ def plot_calibration(classifier: Any, ax: Axes | None = None) -> Axes:
         elinewidth=0.8,
         label="left-out rows (95%)",
     )
-    subject = _short(classifier.classes_[1]) if two else "the predicted class"
+    subject = names[1] if two else "the predicted class"
     ax.set_xlabel(f"stated probability of {subject}", parse_math=False)
     ax.set(title="Calibration", ylabel="how often it was true")
     for axis in (ax.xaxis, ax.yaxis):
@@ -53,8 +78,29 @@ def plot_calibration(classifier: Any, ax: Axes | None = None) -> Axes:
 
 
 def plot_confusion(classifier: Any, ax: Axes | None = None) -> Axes:
-    """Counts of rows, shaded by their share of the true class."""
-    ax, (probabilities, labels) = axes_or_current(ax), _left_out(classifier)
+    """Draw the left-out runs' confusion matrix: counts of rows, shaded by their share of the true class.
+
+    Parameters
+    ----------
+    classifier : classifier
+        Fitted, with a forecast.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> plots.plot_confusion(clf, Figure().subplots()).get_title()
+    'Confusion'
+    """
+    ax, (probabilities, labels, names) = axes_or_current(ax), _left_out(classifier)
     classes = range(probabilities.shape[1])
     counts = confusion_matrix(labels, probabilities.argmax(1), labels=classes)
     shares = counts / counts.sum(1, keepdims=True)
@@ -72,7 +118,7 @@ def plot_confusion(classifier: Any, ax: Axes | None = None) -> Axes:
                 size=min(11, 80 / len(classes)),
             )
     ticks = classes[:: 1 + len(classes) // 20]
-    names = [_short(classifier.classes_[tick]) for tick in ticks]
+    names = [names[tick] for tick in ticks]
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 28 else {}
     ax.set_xticks(ticks, names, parse_math=False, **slant)
     ax.set_yticks(ticks, names, parse_math=False)
@@ -80,10 +126,12 @@ def plot_confusion(classifier: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _left_out(classifier: Any) -> tuple[Any, Any]:
-    if classifier.oof_proba_ is None:
+def _left_out(classifier: Any) -> tuple[Floats, Indices, list[str]]:
+    """The probabilities, the labels, and each class's name."""
+    result = result_of(classifier)
+    if result is None or result.left_out is None:
         raise InputError("This plot needs the forecast's left-out predictions, and the fit skipped them.")
-    return classifier.oof_proba_, classifier.record_.input_labels
+    return result.left_out.probabilities, result.sample.input_labels, [*map(_short, result.classes)]
 
 
 def _short(label: object) -> str:

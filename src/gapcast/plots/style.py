@@ -1,10 +1,13 @@
 """What all figures share."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -25,6 +28,13 @@ TRAIN: Style = {"color": BLUE, "label": "training (measured)"}
 TEST: Style = {"color": "black", "linestyle": ":", "linewidth": 2, "label": "test (measured)"}
 FORECAST: Style = {"color": RED, "linestyle": "--", "label": "forecast (estimate, 95%)"}
 EQ_5: Style = {"color": GREEN, "linestyle": "-", "label": "Eq. 5 (heuristic)"}
+
+
+@contextmanager
+def own_style() -> Iterator[None]:
+    """For figures that gapcast saves. A user's matplotlibrc may ask for LaTeX, or for absent fonts."""
+    with matplotlib.style.context("default"):
+        yield
 
 
 def new_figure(width: float, height: float) -> Figure:

@@ -33,7 +33,34 @@ _MOST_TICKS = 8
 
 
 def plot_sweep(table: pd.DataFrame, axis: str, score: str = "loss", ax: Axes | None = None) -> Axes:
-    """The mean over the seeds, and their range. Other axes are held where most cells finished, or first."""
+    """Draw a score against one setting of a sweep: the mean over the seeds, and their range.
+
+    Each other setting is held at the value where most cells finished.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What `sweep` returns.
+    axis : str
+        The setting to draw against, such as "rows".
+    score : {"loss", "error", "gap"}, default="loss"
+        What to draw.
+    ax : matplotlib.axes.Axes, optional
+        The default is pyplot's current one.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, plots, sweep
+    >>> table = sweep(TangentClassifier(steps=100), *load_iris(return_X_y=True), {"rows": [30, 90]}, jobs=1)
+    >>> plots.plot_sweep(table, "rows", ax=Figure().subplots()).get_ylabel()
+    'mean log loss'
+    """
     if axis not in _axes(table) or score not in _SCORES:
         raise InputError(
             f"axis must be one of {', '.join(_axes(table))}, and score one of {', '.join(_SCORES)}."

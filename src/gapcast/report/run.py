@@ -2,85 +2,108 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from os import PathLike
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from gapcast import plots
-from gapcast.estimators.auditing import Audit
-from gapcast.estimators.base import DescentClassifier
-from gapcast.estimators.scores import classifier_notes, score_table
-from gapcast.plots.style import new_figure
+from gapcast.plots.style import new_figure, own_style
 from gapcast.report.pages import embed, render
+from gapcast.result import Result, TrainedLayers
+from gapcast.result.summary import fit_notes, score_table
+from gapcast.store.paths import user_path
 from gapcast.store.staging import write_files
+from gapcast.theory.audit import Audit
 
 _SUSPECTS = 15
 # Up to here the audit takes a second or two.
 _QUICK_WORK, _QUICK_ROWS = 3e8, 3000
 
 
-def audit_is_quick(classifier: DescentClassifier) -> bool:
-    rows = len(classifier.record_.inputs)
-    return (
-        rows <= _QUICK_ROWS and rows * sum(layer.size for layer in classifier.initial_weights_) <= _QUICK_WORK
-    )
+def write_report(classifier: Any, path: str | PathLike[str]) -> None:
+    """Write a fit's report, with the whole audit, as one HTML file that works offline.
+
+    Parameters
+    ----------
+    classifier : classifier
+        Any of gapcast's, fitted.
+    path : path
+        The file. One that is there is replaced.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier
+    >>> from gapcast.report.run import write_report
+    >>> clf = TangentClassifier(steps=100).fit(*load_iris(return_X_y=True))
+    >>> with TemporaryDirectory() as folder:
+    ...     write_report(clf, Path(folder, "report.html"))
+    """
+    content = render_report(classifier.examine())
+    write_files({user_path(path): lambda target: target.write_bytes(content)})
 
 
-def write_report(classifier: DescentClassifier, path: str | Path, whole_audit: bool = True) -> None:
-    """One HTML file that works offline. Without `whole_audit`, nothing further is measured."""
-    audit = (
-        classifier.examine()
-        if whole_audit
-        else Audit(classifier, skip="`gapcast report` adds the whole audit.")
-    )
-    bounds, forecast, source = audit.bounds(), classifier.forecast_, classifier.source_
-    drawn = {
+def quick_audit(result: Result, device: str) -> Audit:
+    """The whole audit if it takes no more than seconds, and otherwise one that measures nothing further."""
+    rows, parameters = len(result.sample.inputs), sum(layer.size for layer in result.model.initial_weights)
+    is_quick = rows <= _QUICK_ROWS and rows * parameters <= _QUICK_WORK
+    return Audit(result, device, skip="" if is_quick else "`gapcast report` adds the whole audit.")
+
+
+@own_style()
+def render_report(audit: Audit) -> bytes:
+    result, bounds = audit.result, audit.bounds()
+    forecast, source, sample = result.forecast, result.source, result.sample
+    drawn: dict[str, Callable[[Any, Axes], Axes]] = {
         "loss": plots.plot_loss,
         "error": plots.plot_error,
         "distance": plots.plot_distance,
         "gap": plots.plot_gap,
         **({"calibration": plots.plot_calibration, "confusion": plots.plot_confusion} if forecast else {}),
     }
-    figures = {name: _figure(partial(plot, classifier), 3.4) for name, plot in drawn.items()}
+    figures = {name: _figure(partial(plot, result), 3.4) for name, plot in drawn.items()}
     height = 1.1 + 0.23 * (bounds["kind"] != "not applicable").sum()
     figures["bounds"] = _figure(
         partial(plots.plot_bounds, bounds, forecast_error=forecast.error if forecast else None), height
     )
     suspects = []
-    if classifier.suspects_ is not None:
-        first = classifier.suspects_.query("label_probability < 0.5").head(_SUSPECTS)
-        suspects = first.assign(row=source["rows"][first["row"]] if source else first["row"]).to_dict(
-            "records"
-        )
-    content = render(
+    if result.suspects is not None:
+        first = result.suspects.query("label_probability < 0.5").head(_SUSPECTS)
+        suspects = first.assign(row=result.row_names[first["row"]]).to_dict("records")
+    return render(
         "run.html",
-        classifier=classifier,
-        name=source.get("name", type(classifier).__name__),
+        result=result,
+        name=source.name if source else f"{result.model.name.title()}Classifier",
         forecast=forecast,
-        weighted=classifier.class_weight or (np.ptp(classifier.record_.weights) and not classifier.copies_),
-        scores=score_table(classifier),
-        classes=zip(classifier.classes_, np.bincount(classifier.record_.input_labels), strict=True),
-        notes=[*source.get("notes", ()), *classifier_notes(classifier)],
-        giveaways=classifier.columns_.query("gives_label_away")["column"].tolist(),
+        weighted=sample.effective_rows < len(sample.position),
+        scores=score_table(result),
+        classes=zip(result.classes, np.bincount(sample.input_labels), strict=True),
+        notes=[*(source.notes if source else ()), *fit_notes(result)],
+        giveaways=result.columns.query("gives_label_away")["column"].tolist(),
         figures=figures,
         suspects=suspects,
         conditions=audit.conditions().to_dict("records"),
         bounds=bounds.to_dict("records"),
-        settings=classifier.get_params(deep=False) | _resolved(classifier),
+        settings=_resolved_settings(result),
     )
-    write_files({Path(path): lambda target: target.write_bytes(content)})
 
 
-def _resolved(classifier: DescentClassifier) -> dict[str, object]:
-    """What "auto" became."""
-    architecture = getattr(classifier, "architecture_", None)
-    found = {
-        "step_size": f"{classifier.step_size_:.4g}",
-        "steps": f"{classifier.steps_:,}",
-        "solver": classifier.solver_,
+def _resolved_settings(result: Result) -> dict[str, object]:
+    """With what "auto" became. None stands for a setting that does not apply."""
+    descent, model = result.descent, result.model
+    layers: dict[str, object] = dict.fromkeys(["width", "depth", "activation", "initial_output"])
+    if isinstance(model, TrainedLayers):
+        layers = {**model.architecture._asdict(), "initial_output": model.initial_output}
+    resolved = {
+        "step_size": f"{descent.step_size:.4g}",
+        "steps": f"{descent.steps:,}",
+        "solver": descent.solver,
     }
-    return {**found, **(architecture._asdict() if architecture else {})}
+    return dict(sorted((vars(result.settings) | layers | resolved).items()))
 
 
 def _figure(plot: Callable[[Axes], object], height: float) -> str:

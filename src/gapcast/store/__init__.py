@@ -1,1 +1,1 @@
-"""Run folders and progress files: safetensors and JSON, written so that a crash damages nothing."""
+"""Run folders: an explicit schema in JSON and safetensors, written so that a crash damages nothing."""

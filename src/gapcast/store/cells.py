@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gapcast.errors import InputError, listing
-from gapcast.store.paths import check_vacant, check_writable
+from gapcast.store.paths import check_vacant, check_writable, refuse_existing
 from gapcast.store.staging import write_files
 
 Record = dict[str, Any]
@@ -24,6 +24,8 @@ class CellStore:
         check_writable(folder)
         found = _read(folder / MANIFEST)
         self._claimed = found.get("identity") == identity
+        if not (isinstance(found.get("settings"), dict) or self._cell_files()):
+            refuse_existing([folder / name for name in (MANIFEST, TABLE, PLOT)])
         if self._claimed or overwrite:
             return
         if isinstance(earlier := found.get("settings"), dict):
@@ -47,14 +49,13 @@ class CellStore:
     def _claim(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         # What an earlier sweep left would pass for this one's.
-        for path in [
-            *self.folder.glob(f"cell-{'[0-9a-f]' * 24}.json"),
-            self.folder / TABLE,
-            self.folder / PLOT,
-        ]:
+        for path in [*self._cell_files(), self.folder / TABLE, self.folder / PLOT]:
             path.unlink(missing_ok=True)
         _write(self.folder / MANIFEST, self._manifest)
         self._claimed = True
+
+    def _cell_files(self) -> list[Path]:
+        return list(self.folder.glob(f"cell-{'[0-9a-f]' * 24}.json"))
 
     def _path(self, cell: Record) -> Path:
         digest = hashlib.sha256(json.dumps([self._identity, cell]).encode()).hexdigest()

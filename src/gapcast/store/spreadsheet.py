@@ -1,6 +1,7 @@
 """Tables that people open in a spreadsheet."""
 
 import re
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +20,7 @@ _HARMLESS = r"^[-+](\d+[.,]?\d*)?$"
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Whole or not at all: as Parquet or TSV if the name ends so, and otherwise as CSV."""
     writers: dict[str, Writer] = {
-        ".parquet": table.to_parquet,
+        ".parquet": partial(_write_parquet, table),
         ".tsv": partial(write_csv, table, separator="\t"),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,7 +32,13 @@ def write_csv(table: pd.DataFrame, sink: Path | pa.NativeFile, separator: str = 
     columns = [_inert(pa.array(column)) for _, column in table.items()]
     names = [re.sub(_FORMULA, r"'\1", str(name)) for name in table.columns]
     options = pyarrow.csv.WriteOptions(delimiter=separator)
-    pyarrow.csv.write_csv(pa.table(columns, names), str(sink) if isinstance(sink, Path) else sink, options)
+    # Python opens the file, since Arrow takes only names that are UTF-8.
+    with sink.open("wb") if isinstance(sink, Path) else nullcontext(sink) as stream:
+        pyarrow.csv.write_csv(pa.table(columns, names), stream, options)
+
+
+def _write_parquet(table: pd.DataFrame, path: Path) -> None:
+    path.write_bytes(table.to_parquet())
 
 
 def _inert(cells: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 Writer = Callable[[Path], object]
@@ -19,8 +20,7 @@ def write_files(writers: Mapping[Path, Writer]) -> None:
         for path, write in writers.items():
             try:
                 write(staged[path])
-                with staged[path].open("rb+") as stream:
-                    os.fsync(stream.fileno())
+                _sync_file(staged[path])
             except OSError as error:
                 raise OSError(error.errno or errno.EIO, error.strerror or str(error), str(path)) from error
         for path, temporary in staged.items():
@@ -28,12 +28,26 @@ def write_files(writers: Mapping[Path, Writer]) -> None:
             _sync_folder(path.parent)
     finally:
         for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
+            with suppress(OSError):
+                temporary.unlink()
+
+
+def _sync_file(path: Path) -> None:
+    with path.open("rb+") as stream:
+        try:
+            os.fsync(stream.fileno())
+        except OSError as error:
+            # A file system that cannot sync has still written the file. A full disk has not.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+                raise
 
 
 def _sync_folder(folder: Path) -> None:
-    """Without this, a power cut may keep a later rename and lose an earlier one."""
-    if os.name == "posix":
+    """Without this, a power cut may keep a later rename and lose an earlier one.
+
+    Windows and many network file systems cannot do it. The rename has happened all the same.
+    """
+    with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -1,11 +1,11 @@
 """Split nested data into strict JSON and named arrays, and join them again. Nothing is pickled."""
 
 import math
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
@@ -19,24 +19,24 @@ def split(tree: Any, arrays: Arrays, name: str = "") -> Any:
         return {key: split(value, arrays, f"{name}.{key}".lstrip(".")) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
         return [split(value, arrays, f"{name}.{index}") for index, value in enumerate(tree)]
-    if isinstance(tree, np.ndarray | torch.Tensor):
-        is_tensor = isinstance(tree, torch.Tensor)
-        arrays[name] = np.asarray(tree.cpu() if isinstance(tree, torch.Tensor) else tree, order="C")
+    # A solver's progress holds PyTorch tensors.
+    if (is_tensor := hasattr(tree, "cpu")) or isinstance(tree, np.ndarray):
+        arrays[name] = np.asarray(tree.cpu() if is_tensor else tree, order="C")
         return {"$tensor" if is_tensor else "$array": name}
     value = tree.item() if isinstance(tree, np.generic) else tree
     return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def join(tree: Any, arrays: Arrays, device: torch.device | None = None) -> Any:
+def join(tree: Any, arrays: Arrays, as_tensor: Callable[[NDArray[Any]], Any] = np.asarray) -> Any:
     match tree:
-        case {"$array": name}:
+        case {"$array": str(name)}:
             return arrays[name]
-        case {"$tensor": name}:
-            return torch.tensor(arrays[name], device=device)
-        case {"$float": text}:
+        case {"$tensor": str(name)}:
+            return as_tensor(arrays[name])
+        case {"$float": str(text)}:
             return float(text)
         case dict():
-            return {key: join(value, arrays, device) for key, value in tree.items()}
+            return {key: join(value, arrays, as_tensor) for key, value in tree.items()}
         case list():
-            return [join(value, arrays, device) for value in tree]
+            return [join(value, arrays, as_tensor) for value in tree]
     return tree

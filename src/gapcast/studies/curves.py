@@ -14,6 +14,7 @@ from gapcast.estimators.network import NetworkClassifier
 from gapcast.plots.style import COLOURS, gap_axis, new_figure, step_axis
 from gapcast.settings import Scaling
 from gapcast.studies.study import PAPER, SCALES, Claim, Setting, Study, Task, Verdict, at_most, pixels
+from gapcast.theory.gap import GapFormulas
 
 _STEPS: dict[Scaling, int] = {"none": 100, "unit": 10_000}
 _LINES: dict[str, Any] = {"measured": "-", "Eq. 8": "--", "Eq. 5": "-.", "forecast": ":"}
@@ -45,10 +46,10 @@ class Experiment:
         history = clf.fit(*pixels(train), eval_set=pixels(test)).history_
         # The paper plots Eq. 8 whatever the step size.
         return history.drop(columns="gap_bound_eq8", errors="ignore").assign(
-            eq8=clf.formulas_.eq8(history["summed_loss"]),
+            eq8=GapFormulas.of_result(clf.result_).eq8(history["summed_loss"]),
             rows=len(train.labels),
             **chosen,
-            step_factor=clf.formulas_.step_factor,
+            step_factor=GapFormulas.of_result(clf.result_).step_factor,
         )
 
     def judge(self, data: pd.DataFrame) -> list[Claim]:

@@ -10,8 +10,9 @@ import pandas as pd
 
 from gapcast.data.images import load_images
 from gapcast.errors import InputError
-from gapcast.plots.style import save_figure
+from gapcast.plots.style import own_style, save_figure
 from gapcast.report.pages import data_url, render
+from gapcast.store.paths import refuse_existing
 from gapcast.store.spreadsheet import write_table
 from gapcast.store.staging import write_files
 from gapcast.studies import consistency, curvature, curves, expectation, rivals, xor
@@ -29,6 +30,7 @@ STUDIES = {
     "lemma1": curvature.LEMMA_1,
     "eq5": expectation.EQ_5,
 }
+_FIGURE_KINDS = ("png", "pdf")
 PAGE = "reproduction.html"
 # Figure 1 needs the most.
 _TASK_BYTES = 1.6e9
@@ -49,6 +51,11 @@ def reproduce(
         name: _read(path, setting.quick) for name in STUDIES if (path := folder / f"{name}.csv").exists()
     }
     wanted = [name for name in STUDIES if name in (names or STUDIES) and name not in finished]
+    if not finished:
+        # No study has finished here, so such files are the user's own.
+        refuse_existing(
+            [folder / PAGE, *(folder / f"{name}.{kind}" for name in wanted for kind in _FIGURE_KINDS)]
+        )
     image_sets = {
         each: load_images(each, data_dir) for each in {STUDIES[name].images for name in wanted} if each
     }
@@ -87,11 +94,12 @@ def _measure(
             yield name, failure or pd.concat(pieces, ignore_index=True)
 
 
+@own_style()
 def _present(name: str, data: pd.DataFrame, folder: Path) -> dict[str, Any]:
     """Write a study's figure, and return its part of the page."""
     study = STUDIES[name]
     figure = study.draw(data)
-    write_files({folder / f"{name}.{kind}": partial(save_figure, figure) for kind in ("png", "pdf")})
+    write_files({folder / f"{name}.{kind}": partial(save_figure, figure) for kind in _FIGURE_KINDS})
     image = data_url((folder / f"{name}.png").read_bytes(), "image/png")
     return {
         "name": name,

@@ -8,13 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from gapcast.plots.style import save_figure
+from gapcast.plots.style import own_style, save_figure
 from gapcast.plots.sweeps import draw_sweep
 from gapcast.store.cells import PLOT, TABLE, CellStore, Record
+from gapcast.store.paths import user_path
+from gapcast.store.saving import write_derived
 from gapcast.store.spreadsheet import write_csv
-from gapcast.store.staging import write_files
 from gapcast.studies.grid import list_cells
-from gapcast.studies.problem import Problem
+from gapcast.studies.sweep_input import SweepInput
 from gapcast.studies.workers import Failure, Workers
 
 
@@ -33,20 +34,57 @@ def sweep(
     scheduler: str | None = None,
     on_cell: Callable[[int, int], object] | None = None,
 ) -> pd.DataFrame:
-    """Fit `estimator` in each cell of `grid`, and return one row a cell. See docs/sweeps.md.
+    """Fit a classifier at every combination of some settings. Each combination is a *cell* of the grid.
 
-    `grid` maps any of width, depth, step_size, rows, label_noise and seed to their values. `on_cell` is
-    called with how many cells have ended, and how many there are.
+    Parameters
+    ----------
+    estimator : classifier
+        Any of gapcast's. It gives the settings that the grid does not vary.
+    X, y : array-like
+        The rows and labels, as for `fit`.
+    grid : dict
+        From any of "width", "depth", "step_size", "rows", "label_noise" and "seed" to their values.
+    groups, eval_set : optional
+        As for `fit`.
+    folder : path, optional
+        Finished cells are kept here and never repeated. It also gets the table and a plot.
+    overwrite : bool, default=False
+        Whether to replace a sweep of other data or settings in `folder`.
+    jobs : int, optional
+        Fits at once on this machine. The default is as many as cores and memory allow.
+    threads : int, default=1
+        Threads for each fit.
+    scheduler : str, optional
+        The address of a Dask cluster to run on.
+    on_cell : callable, optional
+        Is called with how many cells have ended, and how many there are.
+
+    Returns
+    -------
+    DataFrame
+        One row for each cell, with its settings, `status`, forecast and measured losses.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gapcast import TangentClassifier, sweep
+    >>> table = sweep(TangentClassifier(), *load_iris(return_X_y=True), {"rows": [30, 90]}, jobs=1)
+    >>> table[["rows", "status"]]
+       rows status
+    0    30   done
+    1    90   done
     """
-    workers, problem = Workers(jobs, threads, scheduler), Problem.read(estimator, X, y, groups, eval_set)
+    workers, problem = Workers(jobs, threads, scheduler), SweepInput.read(estimator, X, y, groups, eval_set)
     cells = list_cells(grid, estimator.get_params(deep=False), len(problem.y), len(pd.unique(problem.y)))
     kept = (
-        None if folder is None else CellStore(Path(folder), problem.identity, problem.description, overwrite)
+        None
+        if folder is None
+        else CellStore(user_path(folder), problem.identity, problem.description, overwrite)
     )
     records = {index: record for index, cell in enumerate(cells) if kept and (record := kept.read(cell))}
     # The largest first, so that no worker is left alone with one at the end.
     waiting = sorted(set(range(len(cells))) - set(records), key=lambda index: (-cells[index]["rows"], index))
-    tasks = {index: partial(Problem.measure, cell=cells[index]) for index in waiting}
+    tasks = {index: partial(SweepInput.measure, cell=cells[index]) for index in waiting}
     light = all(problem.is_light(cells[index]) for index in waiting)
     on_cell = on_cell or (lambda ended, total: None)
     on_cell(len(records), len(cells))
@@ -76,5 +114,8 @@ def _tabulate(records: list[Record]) -> pd.DataFrame:
 def _publish(table: pd.DataFrame, folder: Path) -> None:
     # A column that mixes "auto" with numbers is written as text.
     plain = table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], str))
-    figure = draw_sweep(table)
-    write_files({folder / TABLE: partial(write_csv, plain), folder / PLOT: partial(save_figure, figure)})
+    with own_style():
+        write_derived(
+            folder,
+            {TABLE: partial(write_csv, plain), PLOT: lambda path: save_figure(draw_sweep(table), path)},
+        )

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import pandas as pd
 
+from gapcast.result import Descent, Result, Sample, TrainedLayers, TrainedModule
 from gapcast.theory.findings import Bound
 
 Summed = TypeVar("Summed", float, "pd.Series[float]")
@@ -34,7 +35,6 @@ class GapFormulas:
     rows: float
     """n. With weights, their sum over their largest, since the heaviest row moves a run most."""
     classes: int
-    """With more than two, the summed loss and the gap add up the one-against-rest runs."""
     step_size: float
     lipschitz: float
     """G0, as measured on the training rows."""
@@ -43,7 +43,27 @@ class GapFormulas:
     random_start: bool
     """Whether training began at the output of independent Gaussian weights, as the theorem assumes."""
     largest_norm: float
-    """The largest ‖x‖ among them."""
+    """The largest ‖x‖ among the rows."""
+    loss: str = "logistic"
+
+    @classmethod
+    def of(
+        cls, sample: Sample, descent: Descent, model: TrainedLayers | TrainedModule, classes: int
+    ) -> "GapFormulas":
+        return cls(
+            rows=sample.effective_rows,
+            classes=classes,
+            step_size=descent.step_size,
+            lipschitz=descent.lipschitz,
+            independent=sample.independent,
+            random_start=model.initial_output == "random",
+            largest_norm=sample.largest_norm,
+            loss=model.loss,
+        )
+
+    @classmethod
+    def of_result(cls, result: Result) -> "GapFormulas":
+        return cls.of(result.sample, result.descent, result.model, len(result.classes))
 
     @property
     def step_factor(self) -> float:
@@ -61,6 +81,11 @@ class GapFormulas:
     def eq8(self, summed_loss: Summed) -> Summed:
         return summed_loss * (_CONSTANT / self.rows)
 
+    def add_to(self, history: pd.DataFrame) -> pd.DataFrame:
+        """The history with a column for each formula that applies."""
+        history = history.assign(gap_bound=self.eq5(history["summed_loss"]))
+        return history.assign(gap_bound_eq8=self.eq8(history["summed_loss"])) if self.eq8_applies else history
+
     def bounds(self, summed_loss: float, train_loss: float) -> list[Bound]:
         eq5 = self._heuristic("Eq. 5", self.eq5(summed_loss), train_loss)
         if self.eq8_applies:
@@ -71,9 +96,7 @@ class GapFormulas:
     def _heuristic(self, name: str, gap: float, train_loss: float) -> Bound:
         notes = ["One run's value of a formula for the expected gap; the audit checks its hypotheses."]
         if self.classes > 2:
-            notes.append(
-                "The theorem is for two classes; this adds up the gaps of the one-against-rest runs."
-            )
+            notes.append(f"The theorem is for two classes; this puts the {self.loss} loss in its formula.")
         if not self.independent:
             notes.append("Rows are related or copied, and the theorem counts each as independent.")
         if not self.random_start:

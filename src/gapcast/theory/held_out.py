@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gapcast.arrays import Indices
+from gapcast.features.encoding import Values
+from gapcast.inference.predictor import Predictor
+from gapcast.result import HeldOut, Sample
 from gapcast.theory.confidence import binomial_limit, sense
 from gapcast.theory.findings import Bound, Kind
 from gapcast.theory.gap import judge
@@ -16,40 +18,24 @@ from gapcast.theory.gap import judge
 _NAME = "Test set"
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    rows: int
-    mistakes: int
-    doubt: str
-    """Why the rows may not be independent draws, if there is a reason."""
-    leaked: int
-    """How many of the mistakes are only rows that training had seen."""
-
-    @classmethod
-    def count(
-        cls,
-        wrong: NDArray[np.bool_],
-        inputs: NDArray[Any],
-        training: NDArray[Any],
-        position: Indices,
-        grouped: bool,
-    ) -> "HeldOut":
-        """`inputs` and `training` are scaled rows. `position` maps the fit's own rows to `training`."""
-        keys, known = _keys(inputs), _keys(training)
-        seen, drawn = Counter(known), Counter(known[row] for row in position if row >= 0)
-        # In a table of a few categories, new rows equal old ones by chance. Good and Turing tell how often
-        # they equal one that was seen once.
-        once = np.array([seen[key] == 1 for key in keys])
-        by_chance = len(keys) * 2 * list(seen.values()).count(2) / len(known)
-        leaked = once & (once.sum() > 1.5 * by_chance + 3 * math.sqrt(by_chance))
-        doubts = {
-            "They are the training rows.": Counter(keys) == drawn,
-            "Many of them are copies of each other.": len(seen) == len(known)
-            and len(set(keys)) < 0.98 * len(keys),
-            "Training's rows came in groups, so these may too.": grouped,
-        }
-        doubt = next((text for text, applies in doubts.items() if applies), "")
-        return cls(len(keys), int((wrong | leaked).sum()), doubt, int((leaked & ~wrong).sum()))
+def count_mistakes(predictor: Predictor, sample: Sample, values: Values, labels: Indices) -> HeldOut:
+    """Score test rows, and look for signs that they are not new, independent draws."""
+    wrong = predictor.log_probabilities(values).argmax(1) != labels
+    keys, known = _keys(predictor.transformation.transform(values)), _keys(sample.inputs)
+    seen, drawn = Counter(known), Counter(known[row] for row in sample.position if row >= 0)
+    # In a table of a few categories, new rows equal old ones by chance. Good and Turing tell how often
+    # they equal one that was seen once.
+    once = np.array([seen[key] == 1 for key in keys])
+    by_chance = len(keys) * 2 * list(seen.values()).count(2) / len(known)
+    leaked = once & (once.sum() > 1.5 * by_chance + 3 * math.sqrt(by_chance))
+    doubts = {
+        "They are the training rows.": Counter(keys) == drawn,
+        "Many of them are copies of each other.": len(seen) == len(known)
+        and len(set(keys)) < 0.98 * len(keys),
+        "Training's rows came in groups, so these may too.": sample.grouped,
+    }
+    doubt = next((text for text, applies in doubts.items() if applies), "")
+    return HeldOut(len(keys), int((wrong | leaked).sum()), doubt, int((leaked & ~wrong).sum()))
 
 
 def _keys(rows: NDArray[Any]) -> list[int]:

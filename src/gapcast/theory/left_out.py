@@ -8,6 +8,7 @@ import torch
 from gapcast.arrays import Floats, Indices
 from gapcast.descent import checkpoint_steps, descend
 from gapcast.models.base import Model, norm
+from gapcast.models.losses import Logistic
 from gapcast.models.network import Network
 from gapcast.models.runs import Runs
 from gapcast.models.tangent import linearise
@@ -30,13 +31,13 @@ def leave_out(
     distances, margins = [], []
     for batch in torch.tensor(rows).split(max(1, _BATCH_NUMBERS // (model.size + run.rows))):
         # The whole run goes with each batch, so that the solver's small errors cancel in the distances.
-        runs = Runs(signs.expand(len(batch) + 1, -1), weights.repeat(len(batch) + 1, 1))
+        runs = Runs(Logistic(signs), weights.repeat(len(batch) + 1, 1))
         own = torch.arange(1, len(batch) + 1), batch
         runs.weights[own] = 0
         for end in descend(model, runs, run.step_size, checkpoint_steps(run.steps), run.solver):
             moved = end.state[1:] - end.state[:1]
         distances += norm(model, moved).tolist()
-        margins += (end.outputs * signs)[own].tolist()
+        margins += (end.outputs[:, 0] * signs)[own].tolist()
         if on_progress:
             on_progress(len(distances))
     return np.array(distances), np.array(margins)

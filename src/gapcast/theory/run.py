@@ -46,7 +46,7 @@ class Run:
     history: pd.DataFrame
     """Up to the returned step."""
     formulas: GapFormulas
-    caveats: Mapping[Caveat, str]
+    caveats: Mapping[str, str]
     precision: torch.dtype
     solver: str
     anchors: int = 0

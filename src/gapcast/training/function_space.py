@@ -6,16 +6,17 @@ labels, and the shift makes the forecast much too hopeful.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from gapcast.arrays import Indices
-from gapcast.forecast.stages import Descend, Stage, refit_stages
-from gapcast.forecast.task import Task
 from gapcast.models.factors import join, kernel
 from gapcast.models.network import Network
 from gapcast.models.tangent import KernelTangent, kernel_fits
+from gapcast.training.folds import Folds
+from gapcast.training.stages import Stage
+from gapcast.training.trainer import DescentTrainer
 
 _PROBE_ROWS = 128
 # The doubt in the forecast may be this share of it, or this much loss.
@@ -29,33 +30,30 @@ class FeaturesMovedError(Exception):
     """The shortcut is no longer trustworthy. Start again with refits."""
 
 
-def shortcut_pays(network: Network, task: Task, folds: Indices) -> bool:
+def shortcut_pays(network: Network, folds: Folds) -> bool:
     """Whether it costs so much less than refits that a failed try is cheap too."""
-    rows, runs = len(network.inputs), task.heads * (int(folds.max()) + 1)
+    rows, runs = len(network.inputs), len(folds)
     # In multiply-adds per gradient. Reading the kernel costs as much as 20 runs, and a second solver 1e8.
     shortcut = rows**2 * (runs + 20) + 1e8
     return kernel_fits(network.inputs) and 5 * shortcut < 3 * runs * rows * network.size
 
 
-def function_space_stages(descend: Descend, network: Network, task: Task, folds: Indices) -> Iterator[Stage]:
-    """Raises `FeaturesMovedError` in place of the first stage that fails the check."""
-    like = network.inputs
-    tangent_stages = refit_stages(descend, KernelTangent(network, offset=True), task, like, folds)
+def function_space_stages(trainer: DescentTrainer, network: Network, folds: Folds) -> Iterator[Stage]:
+    """For a network of one output. Raises `FeaturesMovedError` in place of the first stage that fails."""
+    tangent_stages = trainer.stages(KernelTangent(network, offset=True), folds)
     initial = _probe_kernel(network, None)
-    for main in descend(network, task.runs(like)):
+    for main in trainer.stages(network, None):
         tangent = next(tangent_stages, None)
         if tangent is None or tangent.left_out is None:
             return
-        left_out = main.outputs + (tangent.left_out - tangent.main.outputs)
-        forecast, train_loss = (
-            float(task.mean(task.score_rows(outputs)[0])) for outputs in (left_out, main.outputs)
-        )
-        drift = max(_drift(initial, _probe_kernel(network, state[None])) for state in main.state)
+        left_out = main.outputs + (tangent.left_out - tangent.outputs)
+        forecast, train_loss = (trainer.targets.loss_and_error(each)[0] for each in (left_out, main.outputs))
+        drift = _drift(initial, _probe_kernel(network, main.states))
         # The gap comes from the kernel, so it is as doubtful as the kernel has changed.
         doubt = drift * abs(forecast - train_loss)
         if not (drift <= _MAX_DRIFT and doubt <= max(_ABSOLUTE_DOUBT, _RELATIVE_DOUBT * forecast)):
             raise FeaturesMovedError
-        yield Stage(main, left_out)
+        yield replace(main, left_out=left_out)
 
 
 def _probe_kernel(network: Network, state: Tensor | None) -> Tensor:

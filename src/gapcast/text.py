@@ -1,4 +1,4 @@
-"""Users' text on its way to a terminal."""
+"""Users' text on its way to a terminal or a figure."""
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d, indexable
@@ -18,17 +17,17 @@ from gapcast.devices import on_host
 from gapcast.errors import InputError, listing
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.features import plain_labels
-from gapcast.estimators.inputs import Labels, label_codes, read_eval_set
-from gapcast.estimators.scores import classifier_notes, returned_record
-from gapcast.store.identity import fingerprint
+from gapcast.estimators.inputs import label_codes, read_eval_set, read_labels
+from gapcast.result.summary import fit_notes
 from gapcast.studies.grid import Cell
+from gapcast.training.identity import fingerprint
 
 _LIGHT_WORK = 2e7
 _MEASURED = ("train_loss", "train_error", "test_loss", "test_error", "gap", "gap_bound", "distance")
 
 
 @dataclass(frozen=True)
-class Problem:
+class SweepInput:
     """What all cells share."""
 
     estimator: DescentClassifier
@@ -38,7 +37,7 @@ class Problem:
     test: tuple[Any, NDArray[Any]] | None
 
     @classmethod
-    def read(cls, estimator: Any, X: Any, y: Any, groups: Any, eval_set: Any) -> "Problem":
+    def read(cls, estimator: Any, X: Any, y: Any, groups: Any, eval_set: Any) -> "SweepInput":
         if not isinstance(estimator, DescentClassifier):
             raise InputError(f"A sweep takes one of gapcast's classifiers, not {type(estimator).__name__}.")
         check_consistent_length(X, y, groups)
@@ -104,12 +103,11 @@ class Problem:
         )
         record = _results(classifier)
         if self.test and cell["label_noise"]:
-            task = Labels.read(y, None, classifier.class_weight).test_task(self.test[1])
-            outputs = torch.tensor(classifier.decision_function(self.test[0]).T).reshape(task.heads, -1)
-            record["clean_test_loss"], record["clean_test_error"] = task.mean(
-                task.score_rows(outputs)
-            ).tolist()
-        return record | {"notes": " ".join(classifier_notes(classifier))}
+            labels = read_labels(y, None, classifier.class_weight)
+            clean = labels.test_targets(label_codes(labels.classes, self.test[1]))
+            outputs = classifier.decision_function(self.test[0]).reshape(-1, clean.outputs)
+            record["clean_test_loss"], record["clean_test_error"] = clean.loss_and_error(outputs)
+        return record | {"notes": " ".join(fit_notes(classifier.result_))}
 
 
 def _results(classifier: DescentClassifier) -> dict[str, Any]:
@@ -124,7 +122,7 @@ def _results(classifier: DescentClassifier) -> dict[str, Any]:
             values = getattr(forecast, name), *getattr(forecast, f"{name}_interval")
             record |= dict(zip(columns, values, strict=True))
         record["forecast_method"] = forecast.method
-    returned = returned_record(classifier)
+    returned = classifier.result_.returned
     return record | {name: returned[name] for name in _MEASURED if name in returned}
 
 

@@ -1,11 +1,11 @@
 """A fit's headline numbers and notes as text, for the terminal, the report and notebooks."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
 from gapcast.errors import listing
+from gapcast.result.whole import Result
 
 _LEFT_OUT = {
     "identifier": "Left out as row identifiers (--keep overrules; --group keeps related rows together)",
@@ -15,16 +15,10 @@ _LEFT_OUT = {
 }
 
 
-def returned_record(classifier: Any) -> dict[str, Any]:
-    """The history's row for the weights that the fit returned."""
-    history = classifier.history_
-    return dict(history[history["step"] == classifier.steps_].to_dict("records")[0])
-
-
-def score_table(classifier: Any) -> pd.DataFrame:
-    last = returned_record(classifier)
+def score_table(result: Result) -> pd.DataFrame:
+    last = result.returned
     rows = {}
-    if forecast := classifier.forecast_:
+    if forecast := result.forecast:
         rows["Forecast for new rows"] = f"{forecast.loss:.4f}", f"{forecast.error:.1%}", "estimate"
         intervals = (
             "{:.4f} to {:.4f}".format(*forecast.loss_interval),
@@ -37,8 +31,8 @@ def score_table(classifier: Any) -> pd.DataFrame:
             "measured",
         )
     counts = {
-        "train": len(classifier.record_.position),
-        "test": classifier.held_out_ and classifier.held_out_.rows,
+        "train": len(result.sample.position),
+        "test": result.held_out and result.held_out.rows,
     }
     for name, source in [("Training", "train"), ("Test", "test")]:
         if counts[source]:
@@ -50,8 +44,8 @@ def score_table(classifier: Any) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["log loss", "error", "kind"])
 
 
-def classifier_notes(classifier: Any) -> Iterator[str]:
-    columns = classifier.columns_
+def fit_notes(result: Result) -> Iterator[str]:
+    columns = result.columns
     findings = {
         **{text: columns["kind"] == kind for kind, text in _LEFT_OUT.items()},
         "Taken as categories": columns["kind"] == "category",
@@ -64,8 +58,8 @@ def classifier_notes(classifier: Any) -> Iterator[str]:
     for text, found in findings.items():
         if found.any():
             yield f"{text}: {listing(list(map(repr, columns['column'][found])))}."
-    if classifier.repeats_:
+    if result.sample.repeats:
         yield (
-            f"Repeated rows: {classifier.repeats_:,}. Copies among them, each kept in the fold of its "
-            f"original: {classifier.copies_:,}."
+            f"Repeated rows: {result.sample.repeats:,}. Copies among them, each kept in the fold of its "
+            f"original: {result.sample.copies:,}."
         )

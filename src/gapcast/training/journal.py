@@ -3,11 +3,14 @@
 import json
 import time
 import warnings
+import zlib
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from gapcast.errors import InputError
 from gapcast.resumable import Resumable, Snapshot
@@ -45,12 +48,11 @@ class Journal:
         started = time.monotonic()
         if self._path is None or started < self._due or self._saved:
             return
-        arrays: Arrays = {}
-        parts = json.dumps(split([part.snapshot() for part in self._parts], arrays))
-        facts = {"fingerprint": self._fingerprint, "attempt": str(self.attempt), "parts": parts}
+        facts = {"fingerprint": self._fingerprint, "attempt": self.attempt}
+        content = _pack(facts | {"parts": [part.snapshot() for part in self._parts]})
         try:
-            write_files({self._path: lambda path: safetensors.numpy.save_file(arrays, path, facts)})
-        except (OSError, SafetensorError) as error:
+            write_files({self._path: lambda path: path.write_bytes(content)})
+        except OSError as error:
             # The finished run is far smaller, and may still fit.
             warnings.warn(f"Training goes on without saving its progress: {error}", stacklevel=2)
             self._path = None
@@ -59,14 +61,37 @@ class Journal:
 
     def _read(self, path: Path, device: torch.device) -> None:
         try:
-            with safe_open(path, "numpy") as file:
-                facts = file.metadata() or {}
-            if facts.get("fingerprint") != self._fingerprint:
-                raise InputError(
-                    f"{path} holds the progress of a fit with other data, settings or library versions. "
-                    "Remove it to start again."
-                )
-            self.attempt = facts["attempt"]
-            self._saved = join(json.loads(facts["parts"]), safetensors.numpy.load_file(path), device)
-        except SafetensorError as error:
-            raise InputError(f"{path} is damaged ({error}). Remove it to start again.") from error
+            saved = _unpack(path.read_bytes(), device)
+        except (SafetensorError, KeyError, ValueError) as error:
+            raise InputError(
+                f"{path} is damaged, or from another version of gapcast. Remove it to start again."
+            ) from error
+        if saved["fingerprint"] != self._fingerprint:
+            raise InputError(
+                f"{path} holds the progress of a fit with other data, settings or library versions. "
+                "Remove it to start again."
+            )
+        self.attempt, self._saved = saved["attempt"], saved["parts"]
+
+
+def _pack(tree: Snapshot) -> bytes:
+    """In memory, since safetensors' own writer leaves a temporary file behind if it is killed."""
+    arrays: Arrays = {}
+    arrays["description"] = np.frombuffer(json.dumps(split(tree, arrays)).encode(), np.uint8)
+    return safetensors.numpy.save(arrays | {"checksum": np.array([_checksum(arrays)])})
+
+
+def _unpack(content: bytes, device: torch.device) -> Snapshot:
+    arrays = safetensors.numpy.load(content)
+    if arrays.pop("checksum")[0] != _checksum(arrays):
+        raise ValueError("The checksum is wrong.")
+    return dict(
+        join(json.loads(arrays["description"].tobytes()), arrays, partial(torch.tensor, device=device))
+    )
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).data, checksum)
+    return checksum

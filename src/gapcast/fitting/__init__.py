@@ -1,0 +1,1 @@
+"""Fitting as a function from a problem to a result."""

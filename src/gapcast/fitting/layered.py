@@ -1,0 +1,131 @@
+"""The learners of the paper's network and of its tangent model."""
+
+from functools import cached_property, partial
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gapcast import settings
+from gapcast.arrays import Floats
+from gapcast.devices import find_device
+from gapcast.errors import InputError
+from gapcast.features.transformation import Transformation
+from gapcast.fitting.learner import Learner, Shortcut, to_tensor
+from gapcast.inference.predictor import Predictor
+from gapcast.inference.probabilities import loss_of
+from gapcast.models.base import Model
+from gapcast.models.first_layer import state_columns
+from gapcast.models.network import Network, count_parameters, draw_weights, mirror
+from gapcast.models.tangent import FactorTangent, KernelTangent, kernel_is_cheaper, linearise
+from gapcast.result import TrainedLayers
+from gapcast.settings import Architecture, Settings
+from gapcast.training.folds import Folds
+from gapcast.training.function_space import function_space_stages, shortcut_pays
+from gapcast.training.targets import Targets
+
+# Leave-one-out costs rows³ for each gradient and output. Past this it is many times dearer than ten folds.
+_LEAVE_ONE_OUT_WORK = 200**2
+
+
+class LayeredLearner(Learner):
+    name: ClassVar[Literal["network", "tangent"]]
+    default_architecture: ClassVar[Architecture]
+
+    def __init__(self, chosen: Settings, rows: Floats, targets: Targets, rng: np.random.Generator) -> None:
+        self.inputs = to_tensor(rows, getattr(torch, chosen.dtype or "float32"), find_device(chosen.device))
+        self.targets, self.solver = targets, chosen.solver
+        self._chosen, self._rng = chosen, rng
+        default = self.default_architecture
+        self.architecture = Architecture(
+            default.width if chosen.width == "auto" else int(chosen.width),
+            default.depth if chosen.depth == "auto" else int(chosen.depth),
+            default.activation if chosen.activation == "auto" else chosen.activation,
+        )
+        # The paper's scalings get the paper's start.
+        automatic = "random" if chosen.scaling in ("unit", "none") else "zero"
+        self.initial_output = automatic if chosen.initial_output == "auto" else chosen.initial_output
+
+    @cached_property
+    def initial_weights(self) -> list[Floats]:
+        return self._draw(outputs=1)
+
+    def trained(self, model: Model, state: Tensor) -> TrainedLayers:
+        changes = (change[0].cpu().numpy() for change in model.changes(state))
+        coefficients = None
+        if isinstance(model, FactorTangent | KernelTangent):
+            coefficients = model.coefficients(state)[0].cpu().numpy().copy()
+        return TrainedLayers(
+            self.name,
+            loss_of(self.targets.classes),
+            self.architecture,
+            self.initial_output,
+            self.initial_weights,
+            [initial + change for initial, change in zip(self.initial_weights, changes, strict=True)],
+            coefficients,
+        )
+
+    def predictor(self, transformation: Transformation, trained: TrainedLayers) -> Predictor:
+        return Predictor(transformation, trained.function(), trained.loss)
+
+    def _draw(self, outputs: int) -> list[Floats]:
+        width, depth, _ = self.architecture
+        return draw_weights(self.inputs.shape[1], width, depth, self._rng, outputs)
+
+    def _count_parameters(self, outputs: int) -> int:
+        width, depth, _ = self.architecture
+        return count_parameters(self.inputs.shape[1], width, depth, outputs)
+
+    def _network(self) -> Network:
+        initial = [torch.from_numpy(layer).to(self.inputs) for layer in self.initial_weights]
+        return Network(initial, self.architecture.activation, self.inputs)
+
+
+class NetworkLearner(LayeredLearner):
+    name = "network"
+    default_architecture = settings.NETWORK
+
+    def __init__(self, chosen: Settings, rows: Floats, targets: Targets, rng: np.random.Generator) -> None:
+        super().__init__(chosen, rows, targets, rng)
+        if self.architecture.width % 2:
+            if chosen.initial_output == "zero":
+                raise InputError("initial_output='zero' pairs the units, so it needs an even width.")
+            self.initial_output = "random"
+
+    @cached_property
+    def initial_weights(self) -> list[Floats]:
+        weights = self._draw(self.targets.outputs)
+        if self.initial_output == "zero":
+            mirror(weights)
+        return weights
+
+    def build(self, runs: int) -> Model:
+        (rows, features), parameters = self.inputs.shape, self._count_parameters(self.targets.outputs)
+        first_layer_extra = self.architecture.width * (state_columns(rows, features) - features)
+        self.require_memory(runs, parameters, parameters + first_layer_extra)
+        return self._network()
+
+    def shortcut(self, model: Model, folds: Folds) -> Shortcut | None:
+        if isinstance(model, Network) and self.targets.outputs == 1 and shortcut_pays(model, folds):
+            return partial(function_space_stages, network=model, folds=folds)
+        return None
+
+
+class TangentLearner(LayeredLearner):
+    name = "tangent"
+    default_architecture = settings.TANGENT
+
+    def build(self, runs: int) -> Model:
+        rows, outputs, parameters = len(self.inputs), self.targets.outputs, self._count_parameters(1)
+        each_output = 2 * rows if kernel_is_cheaper(self.inputs, parameters) else parameters + rows
+        self.require_memory(runs, outputs * parameters, outputs * each_output)
+        return linearise(self._network(), self.initial_output == "random", outputs)
+
+    def default_folds(self) -> int:
+        rows, features = self.inputs.shape
+        # Leaving a row out tips the classes against it. With more features than rows that can outweigh all
+        # that was learnt, so that the lowest forecast is the untrained model's.
+        wide = features - (self._chosen.scaling == "auto") > rows
+        affordable = rows**2 * self.targets.outputs <= _LEAVE_ONE_OUT_WORK
+        return rows if affordable and not wide else super().default_folds()

@@ -1,0 +1,81 @@
+"""The learner of a user's own PyTorch module."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gapcast.arrays import Floats
+from gapcast.devices import find_device, on_host
+from gapcast.features.transformation import Transformation
+from gapcast.fitting.learner import Learner, to_tensor
+from gapcast.inference.predictor import Predictor
+from gapcast.inference.probabilities import loss_of
+from gapcast.models.base import Model
+from gapcast.models.modules.function import ModuleFunction
+from gapcast.models.modules.model import ModuleModel
+from gapcast.models.modules.trained import FittedModule, RowLayout, first_outputs
+from gapcast.result import TrainedModule
+from gapcast.settings import Settings
+from gapcast.training.targets import Targets
+
+
+class ModuleLearner(Learner):
+    """`template` is a private copy of the module, in training's precision."""
+
+    initial_output = "random"
+
+    def __init__(
+        self,
+        template: nn.Module,
+        layout: RowLayout,
+        chosen: Settings,
+        rows: Floats,
+        targets: Targets,
+        rng: np.random.Generator,
+    ) -> None:
+        self._template, self._layout, self.targets = template, layout, targets
+        self._function = ModuleFunction(template, device=find_device(chosen.device))
+        self.inputs = to_tensor(rows, self._function.dtype, self._function.device)
+        with self.arithmetic():
+            self._model = ModuleModel(self._function, self.inputs, layout, targets.outputs)
+        self._nonsmooth_ops = list(self._model.probe.corners)
+        # The strides' error estimates rest on smoothness.
+        self.solver = "exact" if self._nonsmooth_ops else chosen.solver
+
+    def build(self, runs: int) -> Model:
+        self.require_memory(runs, self._model.size, self._model.size)
+        return self._model
+
+    def trained(self, model: Model, state: Tensor) -> TrainedModule:
+        initial = [each.cpu().numpy().astype(np.float64) for each in self._function.weights]
+        changes = (change[0].cpu().numpy() for change in model.changes(state))
+        return TrainedModule(
+            loss=loss_of(self.targets.classes),
+            parameter_names=self._function.names,
+            initial_weights=initial,
+            weights=[np.asarray(start + change) for start, change in zip(initial, changes, strict=True)],
+            state={name: each.cpu().numpy() for name, each in self._template.state_dict().items()},
+            first_outputs=first_outputs(self._template, self._layout, self.inputs.cpu().numpy()),
+            row_shape=self._layout.shape,
+            whole_rows=self._layout.ids,
+            nonsmooth_ops=self._nonsmooth_ops,
+        )
+
+    def predictor(self, transformation: Transformation, trained: TrainedModule) -> Predictor:
+        return FittedModule(self._template, trained).predictor(transformation, self.inputs.device)
+
+    def identity(self) -> list[Any]:
+        return module_identity(self._template)
+
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        # Tensors made in inference mode could not enter the module's backward pass.
+        return torch.no_grad()
+
+
+def module_identity(module: nn.Module) -> list[Any]:
+    """The design, the weights, and which of them train."""
+    trainable = [name for name, each in module.named_parameters() if each.requires_grad]
+    return [repr(module), trainable, *(on_host(each.cpu().double()) for each in module.state_dict().values())]

@@ -1,0 +1,18 @@
+"""What a fit gives: one typed result, which the store, audit, plots, report and command line read."""
+
+from gapcast.result.forecasts import Forecast, LeftOut
+from gapcast.result.parts import Descent, HeldOut, Sample, Source
+from gapcast.result.trained import TrainedLayers, TrainedModule
+from gapcast.result.whole import Result
+
+__all__ = [
+    "Descent",
+    "Forecast",
+    "HeldOut",
+    "LeftOut",
+    "Result",
+    "Sample",
+    "Source",
+    "TrainedLayers",
+    "TrainedModule",
+]

@@ -1,0 +1,83 @@
+"""The facts of a fit: its rows, its descent, its test set and the file that it came from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gapcast.arrays import Floats, Indices
+from gapcast.data.tables import Schema
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that training saw. They are in an order of their own, with copies merged."""
+
+    inputs: NDArray[Any]
+    """Scaled, in training's precision."""
+    labels: Indices
+    weights: Floats
+    position: Indices
+    """For each input row, its row in `inputs`, or −1 if its weight was zero."""
+    input_labels: Indices
+    """Each input row's class."""
+    effective_rows: float
+    """The theorems' n: the input weights' sum over their largest, as the heaviest row moves a run most."""
+    largest_norm: float
+    """The largest ‖x‖ among `inputs`."""
+    grouped: bool
+    """Whether the user gave groups."""
+    independent: bool
+    """Whether each input row stands alone, with no copy and no group."""
+    repeats: int
+    """How many input rows have the features of an earlier one."""
+    copies: int
+    """How many of those were merged into it."""
+
+
+@dataclass(frozen=True)
+class Descent:
+    """How the weights were moved."""
+
+    solver: str
+    step_size: float
+    lipschitz: float
+    """G0, as measured on the training rows."""
+    steps: int
+    """The step whose weights were returned."""
+    stop_reason: str
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The mistakes on rows that training never saw."""
+
+    rows: int
+    mistakes: int
+    doubt: str
+    """Why the rows may not be independent draws, if there is a reason."""
+    leaked: int
+    """How many of the mistakes are only rows that training had seen."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the command line took the rows from."""
+
+    name: str
+    target: str
+    schema: Schema | None
+    dropped: list[str]
+    chosen_classes: bool
+    """Whether --classes left any class out of later test files too."""
+    merged_classes: dict[str, list[Any]]
+    """Where --classes merged any: each new class's name, and the labels that it stands for."""
+    spellings: list[str]
+    """How the file spelt the classes."""
+    rows: Indices
+    """Where each input row stands in the file, from 1."""
+    unlabelled_rows: int
+    notes: list[str]
+    seconds: float
+    identity: str
+    """A checksum of the data and options, by which --resume knows a finished fit."""

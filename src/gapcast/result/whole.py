@@ -1,0 +1,80 @@
+"""The result of a fit, and the tables that follow from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gapcast.arrays import Indices
+from gapcast.errors import InputError
+from gapcast.features.transformation import Transformation
+from gapcast.inference.predictor import Predictor
+from gapcast.result.forecasts import Forecast, LeftOut
+from gapcast.result.parts import Descent, HeldOut, Sample, Source
+from gapcast.result.trained import TrainedLayers, TrainedModule
+from gapcast.settings import Settings
+
+NEEDS_MODULE = "This run is of your own module. Open it in Python: load(folder, module=...)."
+
+
+@dataclass(frozen=True)
+class Result:
+    settings: Settings
+    """As they were at the fit."""
+    seed: int
+    versions: dict[str, str]
+    """Of Python and the libraries."""
+    classes: NDArray[Any]
+    transformation: Transformation
+    columns: pd.DataFrame
+    """How each input column was taken."""
+    model: TrainedLayers | TrainedModule
+    sample: Sample
+    descent: Descent
+    history: pd.DataFrame
+    left_out: LeftOut | None
+    held_out: HeldOut | None
+    caveats: dict[str, str]
+    """The ways in which the fit falls outside the theorems, each with a note for the user."""
+    source: Source | None = None
+
+    @property
+    def forecast(self) -> Forecast | None:
+        return self.left_out.forecast if self.left_out else None
+
+    @property
+    def returned(self) -> dict[str, Any]:
+        """The history's row for the weights that the fit returned."""
+        (record,) = self.history[self.history["step"] == self.descent.steps].to_dict("records")
+        return {str(name): value for name, value in record.items()}
+
+    @property
+    def row_names(self) -> Indices:
+        """What the user calls each input row: its line in a file, or its position from 0."""
+        return self.source.rows if self.source else np.arange(len(self.sample.position))
+
+    @cached_property
+    def suspects(self) -> pd.DataFrame | None:
+        """All rows, those whose label the left-out runs believe least first."""
+        if self.left_out is None:
+            return None
+        probabilities, labels = self.left_out.probabilities, self.sample.input_labels
+        own = probabilities[np.arange(len(labels)), labels]
+        ranked = own.argsort(kind="stable")
+        return pd.DataFrame(
+            {
+                "row": ranked,
+                "label": self.classes[labels[ranked]],
+                "label_probability": own[ranked],
+                "predicted": self.classes[probabilities.argmax(1)[ranked]],
+            }
+        )
+
+    def predictor(self) -> Predictor:
+        """For a built-in model. A result holds no code, so a module's predictor needs the module too."""
+        if isinstance(self.model, TrainedModule):
+            raise InputError(NEEDS_MODULE)
+        return Predictor(self.transformation, self.model.function(), self.model.loss)

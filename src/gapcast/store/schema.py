@@ -1,0 +1,185 @@
+"""Format 2: every key of a saved result, and its type. docs/runs.md describes them.
+
+These keys are what users have saved. If an attribute is renamed, its key here stays, with a `Codec` that
+maps between the two. A key that is added or changed needs a new format and a migration.
+"""
+
+from typing import Any, get_args
+
+from gapcast import settings
+from gapcast.data.tables import Schema
+from gapcast.inference.probabilities import LossName
+from gapcast.result import (
+    Descent,
+    Forecast,
+    HeldOut,
+    LeftOut,
+    Result,
+    Sample,
+    Source,
+    TrainedLayers,
+    TrainedModule,
+)
+from gapcast.store.codecs import (
+    ARRAY,
+    FLAG,
+    NUMBER,
+    SCALAR,
+    TABLE,
+    TEXT,
+    VALUES,
+    WHOLE,
+    Codec,
+    mapping,
+    one_of,
+    optional,
+    record,
+    sequence,
+)
+from gapcast.store.transformation import describe_transformation, read_transformation
+
+_WEIGHT_OF_CLASS = mapping(NUMBER)
+_CLASS_WEIGHT = Codec(
+    lambda value: value if isinstance(value, str) else _WEIGHT_OF_CLASS.write(value),
+    lambda saved: saved if isinstance(saved, str) else _WEIGHT_OF_CLASS.read(saved),
+)
+_SETTINGS = record(
+    settings.Settings,
+    {
+        "width": SCALAR,
+        "depth": SCALAR,
+        "activation": TEXT,
+        "step_size": SCALAR,
+        "steps": SCALAR,
+        "solver": TEXT,
+        "scaling": TEXT,
+        "initial_output": TEXT,
+        "forecast": optional(TEXT),
+        "folds": SCALAR,
+        "class_weight": optional(_CLASS_WEIGHT),
+        "checkpoints": optional(sequence(WHOLE)),
+        "keep": optional(sequence(SCALAR)),
+        "decimal": one_of(*get_args(settings.Decimal)),
+        "date_order": one_of(*get_args(settings.DateOrder)),
+        "dtype": optional(TEXT),
+        "device": TEXT,
+        "random_state": optional(WHOLE),
+    },
+)
+
+_LOSS = one_of(*get_args(LossName))
+_ACTIVATION = one_of(*get_args(settings.Activation))
+_LAYERS = record(
+    TrainedLayers,
+    {
+        "name": one_of("network", "tangent"),
+        "loss": _LOSS,
+        "architecture": record(
+            settings.Architecture, {"width": WHOLE, "depth": WHOLE, "activation": _ACTIVATION}
+        ),
+        "initial_output": one_of("zero", "random"),
+        "initial_weights": sequence(ARRAY),
+        "weights": sequence(ARRAY),
+        "coefficients": optional(ARRAY),
+    },
+)
+_MODULE = record(
+    TrainedModule,
+    {
+        "name": one_of("module"),
+        "loss": _LOSS,
+        "parameter_names": sequence(TEXT),
+        "initial_weights": sequence(ARRAY),
+        "weights": sequence(ARRAY),
+        "state": mapping(ARRAY),
+        "first_outputs": ARRAY,
+        "row_shape": sequence(WHOLE),
+        "whole_rows": FLAG,
+        "nonsmooth_ops": sequence(TEXT),
+    },
+)
+_MODELS = {"network": _LAYERS, "tangent": _LAYERS, "module": _MODULE}
+
+
+def _write_model(model: TrainedLayers | TrainedModule) -> Any:
+    return _MODELS[model.name].write(model)
+
+
+def _read_model(saved: dict[str, Any]) -> Any:
+    return _MODELS[saved["name"]].read(saved)
+
+
+_SAMPLE = record(
+    Sample,
+    {
+        "inputs": ARRAY,
+        "labels": ARRAY,
+        "weights": ARRAY,
+        "position": ARRAY,
+        "input_labels": ARRAY,
+        "effective_rows": NUMBER,
+        "largest_norm": NUMBER,
+        "grouped": FLAG,
+        "independent": FLAG,
+        "repeats": WHOLE,
+        "copies": WHOLE,
+    },
+)
+_DESCENT = record(
+    Descent, {"solver": TEXT, "step_size": NUMBER, "lipschitz": NUMBER, "steps": WHOLE, "stop_reason": TEXT}
+)
+_INTERVAL = sequence(NUMBER, tuple)
+_FORECAST = record(
+    Forecast,
+    {
+        "loss": NUMBER,
+        "error": NUMBER,
+        "loss_interval": _INTERVAL,
+        "error_interval": _INTERVAL,
+        "method": TEXT,
+        "folds": WHOLE,
+        "optimism": NUMBER,
+        "baseline_loss": NUMBER,
+        "baseline_error": NUMBER,
+    },
+)
+_LEFT_OUT = record(LeftOut, {"forecast": _FORECAST, "probabilities": ARRAY, "stability": optional(ARRAY)})
+_HELD_OUT = record(HeldOut, {"rows": WHOLE, "mistakes": WHOLE, "doubt": TEXT, "leaked": WHOLE})
+_FILE_COLUMNS = record(Schema, {"names": sequence(TEXT, tuple), "target": optional(TEXT), "has_header": FLAG})
+_SOURCE = record(
+    Source,
+    {
+        "name": TEXT,
+        "target": TEXT,
+        "schema": optional(_FILE_COLUMNS),
+        "dropped": sequence(TEXT),
+        "chosen_classes": FLAG,
+        "merged_classes": mapping(sequence(SCALAR)),
+        "spellings": sequence(TEXT),
+        "rows": ARRAY,
+        "unlabelled_rows": WHOLE,
+        "notes": sequence(TEXT),
+        "seconds": NUMBER,
+        "identity": TEXT,
+    },
+)
+
+RESULT = record(
+    Result,
+    {
+        "settings": _SETTINGS,
+        "seed": WHOLE,
+        "versions": mapping(TEXT),
+        "classes": VALUES,
+        "transformation": Codec(describe_transformation, read_transformation),
+        "columns": TABLE,
+        "model": Codec(_write_model, _read_model),
+        "sample": _SAMPLE,
+        "descent": _DESCENT,
+        "history": TABLE,
+        "left_out": optional(_LEFT_OUT),
+        "held_out": optional(_HELD_OUT),
+        "caveats": mapping(TEXT),
+        "source": optional(_SOURCE),
+    },
+)

@@ -1,0 +1,42 @@
+"""What can be audited of a user's own module, which the paper's theorems do not cover."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gapcast.devices import find_device
+from gapcast.models.modules.trained import FittedModule
+from gapcast.result import HeldOut, Result
+from gapcast.theory.any_module import ntk_margin, sharpness
+from gapcast.theory.audit import Audit
+from gapcast.theory.findings import Condition, Constant
+
+
+class ModuleAudit(Audit):
+    def __init__(
+        self, result: Result, module: FittedModule, device: str, score_test: Callable[[Any], HeldOut]
+    ) -> None:
+        super().__init__(result, device, score_test)
+        self._module = module
+
+    @property
+    def _outside(self) -> str:
+        return "The theorems are for the paper's network, and do not apply to another module."
+
+    def _model_conditions(self) -> Iterator[Condition]:
+        nonsmooth = self._module.trained.nonsmooth_ops
+        note = f"The theorem does not apply to {', '.join(nonsmooth)}, and training took exact steps."
+        yield Condition.compare("Smooth in the weights", not nonsmooth, "=", 1, note if nonsmooth else "")
+        yield Condition.compare("The paper's network", 0, "=", 1, self._outside)
+
+    def _other_constants(self) -> Iterator[Constant]:
+        sample, device = self.result.sample, find_device(self._device)
+        if len(self.result.classes) > 2 or np.ptp(sample.weights):
+            return
+        rows = self._module.shaped(sample.inputs)
+        top = sharpness(self._module.with_trained_weights().to(device), rows, sample.labels)
+        yield Constant("loss Hessian, highest", top.value, "measured", "At w_T.", top.residual)
+        margin = ntk_margin(self._module.with_initial_weights().to(device), rows, sample.labels)
+        yield Constant("γ, at least", margin.lower, "bound", "From a witness.")
+        yield Constant("γ, at most", margin.upper, "bound", "From the dual.")
