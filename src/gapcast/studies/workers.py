@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from gapcast import rules
 from gapcast.devices import find_device
 from gapcast.errors import InputError
+from gapcast.memory import free_memory
 
 Key = TypeVar("Key")
 Shared = TypeVar("Shared")
@@ -74,7 +75,7 @@ class Workers:
             alone or (light and self.jobs is None and time.monotonic() - started < _START_SECONDS)
         ):
             yield calls.pop(next(iter(calls)))(shared)
-        room = max(1, int(psutil.virtual_memory().available / task_bytes))
+        room = max(1, int(free_memory() / task_bytes))
         yield from self._in_processes(calls, shared, self.jobs or min(cores, room))
 
     def _in_processes(
