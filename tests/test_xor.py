@@ -1,6 +1,7 @@
 import json
 import math
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from gapcast.xor import fit_growth, measure_growth, train_xor
+from gapcast.xor.compiling import compiled
 from gapcast.xor.learner import Options
 from gapcast.xor.products import DenseProducts, LookupProducts
 from gapcast.xor.quadratic import Quadratic
@@ -202,3 +204,16 @@ def test_the_growth_command(monkeypatch):
 )
 def test_bad_options_are_refused(arguments, message):
     assert message in refusal("xor", *arguments.split())
+
+
+def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
+    def read_only(*_, **__):
+        raise PermissionError
+
+    def double(number):
+        return 2 * number
+
+    monkeypatch.setattr("os.makedirs", read_only)
+    with pytest.raises(RuntimeError, match="cannot cache"):
+        numba.njit(double, cache=True)
+    assert compiled(double)(2) == 4

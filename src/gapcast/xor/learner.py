@@ -44,7 +44,7 @@ class Learner(ABC):
     @staticmethod
     @abstractmethod
     def defaults(dim: int, width: int | None) -> dict[str, float]:
-        """The width, batch, step size and steps."""
+        """Return the method's default width, batch, step size and steps."""
 
     @staticmethod
     def bytes_needed(options: Options, like: Tensor) -> int:
@@ -63,14 +63,14 @@ class Learner(ABC):
 
     @abstractmethod
     def advance(self, steps: int) -> None:
-        """Each step takes a fresh batch."""
+        """Take `steps` steps, each on a fresh batch."""
 
     def measure(self) -> dict[str, float]:
         """The method's own columns of the history."""
         return {"norm": float(self.weights.double().norm())}
 
     def count_mistakes(self) -> int:
-        """On the same clean rows at every step. An output of zero is a mistake."""
+        """Count the mistakes on the fixed test rows. An output of zero is a mistake."""
         rows, stream = self.options.test_rows, Stream.of(self.options.seed, TEST, self.options.dim)
         return rows - int(
             sum((self.margins(stream, part) > 0).sum() for part in chunks(range(rows), self._chunk_rows))

@@ -12,6 +12,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from gapcast.xor.compiling import compiled
 from gapcast.xor.samples import TILE, Stream, fill
 
 LANES = 24
@@ -61,7 +62,7 @@ def _extend(_: Any, table: Any, row: Any, base: Any, dense: Any, added: Any) -> 
     return types.void(table, types.intp, types.intp, dense, types.intp), generate
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def add_product(tiles: NDArray[np.uint64], dense: NDArray[Any], out: NDArray[Any]) -> None:
     """out += B·dense, where bit k of tiles[i, j, r] is B[64i + r, 64j + k]. Both have `LANES` columns."""
     table = np.empty((_ROWS, LANES), dense.dtype)
@@ -88,7 +89,7 @@ def _swap(words: NDArray[np.uint64], size: int, mask: int) -> None:
             words[lower] ^= moved
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def transpose_tiles(tiles: NDArray[np.uint64]) -> None:
     """Transpose each 64 × 64 square of bits in place."""
     for block in range(len(tiles)):
@@ -101,7 +102,7 @@ def transpose_tiles(tiles: NDArray[np.uint64]) -> None:
         _swap(words, 1, 0x5555555555555555)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def project(tiles: NDArray[np.uint64], weights: NDArray[Any], totals: NDArray[Any]) -> NDArray[Any]:
     """X·weights for the ±1 matrix X = 2B − 1, where `totals` are the sums of the weights' columns."""
     out = np.zeros((len(tiles) * TILE, LANES), weights.dtype)
@@ -112,7 +113,7 @@ def project(tiles: NDArray[np.uint64], weights: NDArray[Any], totals: NDArray[An
     return out
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def correlate(
     stream: Stream, start: int, stop: int, blocks: int, weights: NDArray[Any], totals: NDArray[Any]
 ) -> NDArray[Any]:

@@ -65,7 +65,7 @@ class LookupProducts:
 
 
 class DenseProducts:
-    """The same, on rows that are drawn and unpacked on the device."""
+    """The two products as matrix multiplications, on rows that are drawn and unpacked on the device."""
 
     bytes_needed = staticmethod(Learner.bytes_needed)
 

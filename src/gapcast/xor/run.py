@@ -40,11 +40,37 @@ _EVERY_STEP = 2000
 
 @dataclass(frozen=True)
 class XorRun:
+    """The result of `gapcast.train_xor`.
+
+    Attributes
+    ----------
+    method : str
+        The model that was trained.
+    options : Options
+        The settings, with the method's defaults filled in.
+    history : DataFrame
+        A row for each tested step: `step`, `samples`, `test_error` with its 95% interval, and the norms of
+        the weights.
+    weights : ndarray of shape (width, dim)
+        The first layer. For the quadratic network, multiply it by 2 to the history's last `log2_scale`.
+        For the kernel method it is the layer's change.
+    steps : int
+        The steps taken.
+    test_error : float
+        The error after the last step, on clean test rows.
+
+    Examples
+    --------
+    >>> from gapcast import train_xor
+    >>> run = train_xor(16, method="relu", steps=2, test_rows=100)
+    >>> run.weights.shape, run.history["step"].tolist()
+    ((100, 16), [0, 1, 2])
+    """
+
     method: str
     options: Options
     history: pd.DataFrame
     weights: Floats
-    """The first layer, (width, dim). For the quadratic network, over 2 to the last `log2_scale`."""
 
     @property
     def steps(self) -> int:
@@ -55,7 +81,20 @@ class XorRun:
         return float(self.history["test_error"].iloc[-1])
 
     def audit(self) -> pd.DataFrame:
-        """Theorem 2.4's conditions. Its probability has an unknown o(1) term, so none is given."""
+        """Check Theorem 2.4's conditions. Its probability has an unknown o(1) term, so none is given.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `condition`: what is `required`, what was `measured`, and whether it `holds`.
+
+        Examples
+        --------
+        >>> from gapcast import train_xor
+        >>> audit = train_xor(16, method="relu", steps=2, test_rows=100).audit()
+        >>> audit.loc[audit["holds"], "condition"].tolist()
+        ['No flipped labels', 'Known failure terms ≤ 1']
+        """
         dim, width, check = self.options.dim, self.options.width, Condition.compare
         failure = width * math.exp(-(math.log(dim) ** 2)) + 2 * math.exp(-width / 16)
         conditions = [
@@ -88,7 +127,54 @@ def train_xor(
     device: str = "auto",
     on_step: Callable[[int], object] | None = None,
 ) -> XorRun:
-    """See docs/xor.md. None takes the method's default. It ends early at an error under `stop_below`."""
+    """Learn XOR from fresh batches, and record the test error step by step.
+
+    x is uniform on {−1, +1}^d and its label is x_1·x_2. The paper's Theorem 2.4 says that a quadratic network
+    learns this in about log2 d steps.
+
+    Parameters
+    ----------
+    dim : int
+        The dimension d, at least 2.
+    method : {"quadratic", "relu", "kernel"}, default="quadratic"
+        The theorem's network, a ReLU network with both layers trained, or a linearised ReLU layer.
+    width : int, optional
+        The number of neurons. By default 20, 100 and 32d for the three methods. The first needs it even.
+    batch : int, optional
+        Fresh rows in each step. By default 6d, 10d and 1.
+    step_size : float, optional
+        By default the width, 0.3 and 1.
+    steps : int, optional
+        By default ⌈log2 d⌉, 100 and 200d².
+    seed : int, default=0
+        Decides the initial weights and every row.
+    label_noise : float, default=0.0
+        The share of training labels that are flipped.
+    test_rows : int, default=10000
+        How many clean rows the error is measured on.
+    stop_below : float, default=0.0
+        Training ends early at a test error under this.
+    chunk_rows : int, optional
+        Rows held at once. It changes only time and memory.
+    dtype : {"float32", "float64"}, default="float32"
+        The precision of the products.
+    device : str, default="auto"
+        "cpu", a CUDA device, or "auto" for a CUDA GPU if one works.
+    on_step : callable, optional
+        Called with the number of each step that is tested.
+
+    Returns
+    -------
+    XorRun
+        The history and the trained weights.
+
+    Examples
+    --------
+    >>> from gapcast import train_xor
+    >>> run = train_xor(256, seed=1)
+    >>> run.steps, run.test_error < 0.01
+    (8, True)
+    """
     given = {"width": width, "batch": batch, "step_size": step_size, "steps": steps}
     fixed = {
         "dim": dim,
@@ -128,7 +214,7 @@ def _tested_steps(last: int, every_step: bool) -> list[int]:
 
 
 def _test(learner: Learner) -> dict[str, float]:
-    """With Clopper and Pearson's 95% interval."""
+    """Return the test error, with Clopper and Pearson's 95% interval."""
     mistakes, rows = learner.count_mistakes(), learner.options.test_rows
     return {
         "test_error": mistakes / rows,

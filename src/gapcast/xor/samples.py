@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from gapcast.xor.compiling import compiled
+
 # The streams that one seed gives.
 WEIGHTS, TRAINING, TEST = range(3)
 TILE = 64
@@ -50,7 +52,7 @@ class Stream(NamedTuple):
         return taken
 
     def dense(self, rows: range, dim: int, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The same inputs and labels as ±1, drawn on the device that will use them."""
+        """Return the rows' inputs and labels as ±1, drawn on the device that will use them."""
         numbers = torch.arange(rows.start, rows.stop, device=like.device)
         starts = numbers // TILE * (TILE * self.words) + numbers % TILE
         positions = starts[:, None] + torch.arange(0, TILE * self.words, TILE, device=like.device)
@@ -93,7 +95,7 @@ def _random_word(key: np.uint64, position: int) -> np.uint64:
     return word ^ (word >> np.uint64(31))
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def fill(
     stream: Stream, start: int, stop: int, tiles: NDArray[np.uint64], labels: NDArray[np.float32]
 ) -> None:
