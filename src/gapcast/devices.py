@@ -1,13 +1,18 @@
 """Where the arithmetic runs, and at what precision."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.overrides import has_torch_function
 
 from gapcast.errors import InputError
 from gapcast.memory import require_memory
+
+CPU = torch.device("cpu")
 
 
 def available_devices() -> list[str]:
@@ -16,7 +21,7 @@ def available_devices() -> list[str]:
 
 
 def find_device(name: str) -> torch.device:
-    """A CUDA GPU or the CPU: other accelerators may lack the float64 that losses are summed in."""
+    """Return a CUDA GPU that works, or the CPU. Other accelerators may lack float64, which sums need."""
     available = available_devices()
     if name == "auto":
         return _automatic()
@@ -24,11 +29,39 @@ def find_device(name: str) -> torch.device:
         raise InputError(
             f"device must be 'auto' or one that this machine has ({', '.join(available)}), not {name!r}."
         )
+    if failure := _try_float64_product(torch.device(name)):
+        raise InputError(f"PyTorch cannot compute on {name}. Pass device='cpu'. It says: {failure}")
     return torch.device(name)
 
 
 def _automatic() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    # PyTorch also lists a GPU that is full, taken by another process, or too old for its build.
+    gpu = torch.device("cuda")
+    return gpu if torch.cuda.is_available() and not _try_float64_product(gpu) else CPU
+
+
+def float64_device(preferred: torch.device) -> torch.device:
+    """Return `preferred`, or the CPU if it lacks float64, as Apple's MPS does."""
+    return CPU if _try_float64_product(preferred) else preferred
+
+
+def _try_float64_product(device: torch.device) -> Exception | None:
+    """Return what goes wrong in a small computation on `device`, if anything does."""
+    if device.type == "cpu":
+        return None
+    try:
+        ones = torch.ones(2, 2, dtype=torch.float64, device=device)
+        (ones @ ones).cpu()
+    except Exception as failure:  # Each backend has errors of its own.
+        return failure
+    return None
+
+
+def copy_to(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Copy a tensor to a device and a type, either of which may be the only side to have float64."""
+    if dtype == torch.float64:
+        return tensor.to(device).to(dtype, copy=True)
+    return tensor.to(dtype).to(device, copy=True)
 
 
 def require_device_memory(needed: float, advice: str, device: torch.device) -> None:
@@ -41,13 +74,60 @@ def require_device_memory(needed: float, advice: str, device: torch.device) -> N
 
 
 def on_host(values: Any) -> Any:
-    """A tensor as an array, and anything else as it is."""
-    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
+    """Return a tensor as a NumPy array, and anything else as it is."""
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+
+
+class SharedSwitch:
+    """A process-wide setting that calls in several threads may need at once.
+
+    The first call to arrive enters `change()`, and the last to leave exits it. If each call saved and
+    restored the setting itself, one of them would restore another's change and leave it for good.
+    """
+
+    def __init__(self, change: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._change, self._undo = change, ExitStack()
+        self._lock, self._holders = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._undo.enter_context(self._change())
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._undo.close()
 
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """float32 means float32 inside, whatever the caller has allowed PyTorch.
+    """Set aside the caller's PyTorch defaults. Every entry point that computes runs inside this.
+
+    float32 means float32, with no TF32 and no autocast, and a tensor that names no device is made on the
+    CPU, whatever `torch.set_default_device` says. Calls may nest, and overlap in threads.
+    """
+    with (
+        _IEEE_FLOAT32,
+        override_default_device(CPU),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield
+
+
+def override_default_device(device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context in which `device` replaces the default device, if this thread has set one."""
+    # A default device is a torch function mode, which slows every operation, so none is added needlessly.
+    # `torch.get_default_device` would start the very GPU that the caller may be avoiding.
+    return device if has_torch_function((None,)) else nullcontext()
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Switch off float32 products of reduced precision.
 
     TF32 keeps three digits. The solver divides differences of gradients that agree to more than that, and
     cuDNN uses TF32 unless it is told not to.
@@ -70,12 +150,14 @@ def full_precision() -> Iterator[None]:
                 cudnn.allow_tf32 = False
         for kind, _ in lowered:
             kind.fp32_precision = "ieee"
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            yield
+        yield
+
+
+_IEEE_FLOAT32 = SharedSwitch(_without_tf32)
 
 
 def _restore_precision(kind: Any, precision: str) -> None:
-    """A value that was only inherited stays so."""
+    """Put a precision back, without pinning one that was only inherited from a wider switch."""
     kind.fp32_precision = "none"
     if kind.fp32_precision != precision:
         kind.fp32_precision = precision
