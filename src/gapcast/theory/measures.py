@@ -54,7 +54,7 @@ class Measures:
         run = self.run
         factors = run.features if run.tangent else run.point(run.final).factors
         pulls = (
-            torch.tensor(-run.margins).to(run.signs).clamp(min=-45).sigmoid()
+            torch.tensor(-run.margins, device=run.signs.device).to(run.signs).clamp(min=-45).sigmoid()
             * run.signs
             * run.weights
             / run.rows

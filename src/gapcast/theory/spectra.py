@@ -87,4 +87,4 @@ def loss_hessian(run: Run) -> Extremes:
 
 def random_like(like: Tensor, *shape: int) -> Tensor:
     """The same on every device, and without touching the global random state."""
-    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(like)
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu").to(like)
