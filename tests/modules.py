@@ -1,9 +1,13 @@
 """Small float64 modules of every awkward kind, and their derivatives by plain autograd."""
 
 import copy
+import threading
 
 import torch
 from torch import nn
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import embedding
+from torch.utils.checkpoint import checkpoint
 
 
 class Lambda(nn.Module):
@@ -96,6 +100,13 @@ BUILDERS = {
 }
 
 
+def seeded():
+    """A fixture's body: the test gets the same random weights and dropout masks at every run."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
 def case(name, rows=11):
     """The module, rows for it, and ±1 labels."""
     with torch.random.fork_rng():
@@ -106,6 +117,129 @@ def case(name, rows=11):
             else torch.randn(rows, *((1, 8, 8) if name == "cnn" else (5,))).double()
         )
         return BUILDERS[name]().double(), X, torch.randint(2, (rows,)).double() * 2 - 1
+
+
+class OnceDifferentiableTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.tanh()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx, slopes):
+        return slopes / ctx.saved_tensors[0].cosh() ** 2
+
+
+class StashedTanh(torch.autograd.Function):
+    """Autograd takes the stashed derivative for a constant."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.derivative = 1 / x.cosh() ** 2
+        return x.tanh()
+
+    @staticmethod
+    def backward(ctx, slopes):
+        return slopes * ctx.derivative
+
+
+class RereadingProduct(torch.autograd.Function):
+    """Its backward pass reads the weight from the layer, and not from what was saved."""
+
+    @staticmethod
+    def forward(ctx, x, weight, layer):
+        ctx.save_for_backward(x)
+        ctx.layer = layer
+        return x @ weight.T
+
+    @staticmethod
+    def backward(ctx, slopes):
+        return slopes @ ctx.layer.weight, slopes.T @ ctx.saved_tensors[0], None
+
+
+def _twins(forward, plain=lambda m, x: m.net(x), net=mlp):
+    module = Lambda(forward, net=net())
+    return module, Lambda(plain, net=copy.deepcopy(module.net))
+
+
+def _checkpointed(reentrant, start, net=mlp):
+    """The layers from `start` on are checkpointed."""
+    return _twins(lambda m, x: checkpoint(m.net[start:], m.net[:start](x), use_reentrant=reentrant), net=net)
+
+
+def _with_tanh(tanh, net=mlp):
+    return _twins(lambda m, x: m.net[2:](tanh(m.net[0](x))), net=net)
+
+
+def _relu_net():
+    return nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 4), nn.ReLU(), nn.Linear(4, 1))
+
+
+def _weight_norm():
+    def net():
+        return nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(5, 7)), *mlp()[1:])
+
+    def by_hand(m, x):
+        length, direction = m.net[0].parametrizations.weight.parameters()
+        return m.net[1:](x @ (length * direction / direction.norm(dim=1, keepdim=True)).T + m.net[0].bias)
+
+    return _twins(lambda m, x: m.net(x), by_hand, net)
+
+
+def _lookup(layer, forward=lambda m, x: m.net[1](m.net[0](x).mean(1))):
+    def plain(m, x):
+        return m.net[1](m.net[0].weight[x].mean(1))
+
+    return _twins(forward, plain, lambda: nn.Sequential(layer, mlp()))
+
+
+def _closure():
+    """A lambda that holds a layer, beside an attribute that cannot be copied."""
+    net = mlp()
+    return Lambda(lambda _, x: net(x), net=net, lock=threading.Lock()), copy.deepcopy(net)
+
+
+def _attention():
+    def net():
+        block = nn.TransformerEncoderLayer(5, 1, 2, dropout=0, activation="gelu", batch_first=True)
+        return nn.Sequential(nn.Embedding(6, 5), block, nn.Flatten(), nn.Linear(15, 1))
+
+    return _checkpointed(False, 1, net)
+
+
+# Each builds an awkward module, and a plain one with the same parameters and the same function.
+TWINS = {
+    "checkpoint": lambda: _checkpointed(False, 0),
+    "checkpoint of attention, ids": _attention,
+    "reentrant checkpoint": lambda: _checkpointed(True, 1),
+    "reentrant checkpoint of the rows": lambda: _checkpointed(True, 0),
+    "reentrant checkpoint with ReLU": lambda: _checkpointed(True, 1, _relu_net),
+    "rereads its weight": lambda: _twins(
+        lambda m, x: m.net[3:](
+            RereadingProduct.apply(m.net[:2](x), m.net[2].weight, m.net[2]) + m.net[2].bias
+        )
+    ),
+    "weight norm": _weight_norm,
+    "once differentiable": lambda: _with_tanh(OnceDifferentiableTanh.apply),
+    "stashed derivative": lambda: _with_tanh(StashedTanh.apply),
+    "stashed derivative with ReLU": lambda: _with_tanh(StashedTanh.apply, _relu_net),
+    "sparse embedding, ids": lambda: _lookup(nn.Embedding(6, 5, sparse=True)),
+    "sparse function, ids": lambda: _lookup(
+        nn.Embedding(6, 5), lambda m, x: m.net[1](embedding(x, m.net[0].weight, sparse=True).mean(1))
+    ),
+    "embedding bag, ids": lambda: _lookup(nn.EmbeddingBag(6, 5, sparse=True), lambda m, x: m.net(x)),
+    "closure": _closure,
+    "compiled": lambda: (torch.compile(net := mlp(), backend="eager"), copy.deepcopy(net)),
+}
+
+
+def twins(name, rows=11):
+    """The awkward module, its plain twin, rows for them, and ±1 labels."""
+    _, X, y = case("transformer" if name.endswith("ids") else "mlp", rows)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return *(each.double() for each in TWINS[name]()), X, y
 
 
 def trainable(module):

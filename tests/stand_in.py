@@ -42,6 +42,8 @@ class Device(TorchDispatchMode):
         super().__init__()
         self.counts = Counter()
         self.largest_host_product = 0
+        self.has_float64 = True
+        """False makes it refuse float64, as Apple's MPS does."""
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs, kind = dict(kwargs or {}), func.overloadpacket
@@ -69,6 +71,8 @@ class Device(TorchDispatchMode):
         def wrap(value):
             if not (stays and isinstance(value, torch.Tensor)):
                 return value
+            if value.dtype == torch.float64 and not self.has_float64:
+                raise TypeError("This device has no float64.")
             if (same := held.get(id(value))) is None:
                 return Held(value)
             if same.shape != value.shape or same.stride() != value.stride():

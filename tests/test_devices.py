@@ -1,7 +1,9 @@
 """Every heavy path on another device: a CUDA GPU where there is one, and always a stand-in for it."""
 
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 
+import modules
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +13,20 @@ from samples import blobs, noisy_rows
 from stand_in import DEVICE, stand_in
 from torch import nn
 
-from gapcast import ModuleClassifier, NetworkClassifier, TangentClassifier, load, ntk, sharpness, train_xor
-from gapcast.devices import find_device
+from gapcast import (
+    InputError,
+    ModuleClassifier,
+    Monitor,
+    NetworkClassifier,
+    TangentClassifier,
+    gradient_norms,
+    load,
+    ntk,
+    ntk_margin,
+    sharpness,
+    train_xor,
+)
+from gapcast.devices import find_device, full_precision
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 KINDS = [NetworkClassifier, TangentClassifier]
@@ -196,3 +210,96 @@ def test_rows_and_labels_may_be_on_the_device(other_device):
         X, y, groups = (torch.tensor(each, device=find_device("auto")) for each in (X, y, np.arange(30) // 2))
         clf = NetworkClassifier(steps=5).fit(X, y, groups, (X, y), torch.ones_like(y))
     assert clf.forecast_.loss == pytest.approx(cpu.forecast_.loss, abs=1e-5)
+
+
+def test_precision_is_restored_when_the_first_call_to_start_is_the_first_to_end():
+    torch.backends.cudnn.allow_tf32 = True  # PyTorch's default.
+    first, second = full_precision(), full_precision()
+    with ThreadPoolExecutor(1) as other_thread:
+        first.__enter__()
+        other_thread.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        between = torch.backends.cudnn.allow_tf32
+        other_thread.submit(second.__exit__, None, None, None).result()
+    assert (between, torch.backends.cudnn.allow_tf32) == (False, True)
+
+
+@contextmanager
+def default_device(name):
+    torch.set_default_device(name)
+    try:
+        yield
+    finally:
+        torch.set_default_device(None)
+
+
+def module_results(module, X, y):
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)
+    monitor = Monitor(module, optimizer, (X, y), eval_set=(X, y))
+    for _ in range(2):
+        optimizer.zero_grad()
+        (loss := modules.loss(module, X, y)).backward()
+        optimizer.step()
+        monitor.step(loss)
+    return [
+        *monitor.history[["train_loss", "test_loss", "gap_bound"]].iloc[-1],
+        ntk(module, X.tolist()).sum().item(),
+        gradient_norms(module, X).sum().item(),
+        ntk_margin(module, X, y).lower,
+        sharpness(module, X, y).value,
+    ]
+
+
+def test_a_default_device_changes_no_result():
+    def results(module, X, y):
+        clf = NetworkClassifier(width=4, depth=2, scaling="unit", steps=3, folds=2, device="cpu").fit(X, y)
+        audit = clf.examine()
+        return [
+            *module_results(module, X, y),
+            *clf.predict_proba(X)[:, 0],
+            audit.measures.final_hessians.largest,
+            audit.measures.gradient_norm,
+            *audit.conditions(left_out=2)["measured"],
+            *audit.constants()["value"],
+            *audit.bounds()["value"],
+            *ModuleClassifier(module, steps=3, folds=2, device="cpu").fit(X, y).predict_proba(X)[:, 0],
+            *(
+                train_xor(8, method=method, steps=2, test_rows=9, device="cpu").weights.sum()
+                for method in ("quadratic", "relu", "kernel")
+            ),
+        ]
+
+    expected, given = results(*modules.case("mlp")), modules.case("mlp")
+    with default_device("meta"):
+        found = results(*given)
+        assert torch.empty(1).is_meta
+    assert_allclose(found, expected, rtol=1e-9)
+
+
+def test_a_gpu_that_is_listed_and_does_not_work_is_passed_over(monkeypatch):
+    def ones(*shape, device, **options):
+        if broken:
+            raise RuntimeError("CUDA error: no kernel image is available")
+        return make(*shape, **options)
+
+    make, broken = torch.ones, False
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", ones)
+    assert find_device("auto").type == find_device("cuda:0").type == "cuda"
+    broken = True
+    assert find_device("auto").type == "cpu"
+    with pytest.raises(InputError, match=r"cannot compute on cuda.*no kernel image"):
+        find_device("cuda")
+
+
+def test_float64_work_leaves_a_device_that_lacks_it(monkeypatch):
+    module, X, y = (each.float() for each in modules.case("mlp"))
+    expected = module_results(*(each.float() for each in modules.case("mlp")))
+    with stand_in(monkeypatch) as device:
+        device.has_float64 = False
+        with pytest.raises(TypeError, match="float64"):
+            X.to(DEVICE).double()
+        found = module_results(module.to(DEVICE), X.to(DEVICE), y.to(DEVICE))
+    assert device.counts["products"]
+    assert_allclose(found, expected, rtol=1e-3)

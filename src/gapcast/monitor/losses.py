@@ -9,28 +9,30 @@ _PENDING = 128
 
 
 class LossSum:
-    """The attributes are up to date after `settle`."""
+    """Sums over the steps so far. The attributes are up to date after `settle`."""
 
     def __init__(self) -> None:
-        self.summed = self.weighted = self.largest_rate = 0.0
-        """Σ F̂, Σ η·F̂ and the largest η."""
+        self.summed = 0.0
+        """The sum of the losses, Σ F̂."""
+        self.weighted = 0.0
+        """The same with each loss times its step size, Σ η·F̂."""
+        self.largest_rate = 0.0
+        self.latest = math.nan
         self.all_finite = True
-        """A loss that is not is missing from the sums."""
+        """False if a non-finite loss was skipped."""
         self._pending: list[tuple[Tensor | float, float]] = []
 
     def add(self, loss: Tensor | float, rate: float) -> None:
-        # The loop may write its next loss into the same tensor.
-        self._pending.append(
-            (loss.clone() if isinstance(loss, Tensor) and not loss.is_cpu else float(loss), rate)
-        )
+        self._pending.append((loss, rate))
         if len(self._pending) >= _PENDING:
             self.settle()
 
     def settle(self) -> None:
         for loss, rate in self._pending:
-            if math.isfinite(value := float(loss)):
-                self.summed += value
-                self.weighted += rate * value
+            self.latest = float(loss)
+            if math.isfinite(self.latest):
+                self.summed += self.latest
+                self.weighted += rate * self.latest
                 self.largest_rate = max(self.largest_rate, rate)
             else:
                 self.all_finite = False

@@ -39,7 +39,7 @@ class LoopRows:
         return len(self._indices)
 
     def batches(self, most: int | None = None) -> Iterator[tuple[Any, Any]]:
-        """All rows as (X, y), or a fixed sample of `most`."""
+        """Yield all the rows, or a fixed sample of `most` of them, as pairs (X, y)."""
         indices = self._indices
         if most is not None and most < len(indices):
             indices = np.random.default_rng(0).choice(indices, most, replace=False)

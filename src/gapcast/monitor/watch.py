@@ -2,9 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,27 +10,74 @@ from typing import Any
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from gapcast import rules, settings
 from gapcast.descent import checkpoint_steps
-from gapcast.devices import full_precision
 from gapcast.errors import InputError
-from gapcast.models.modules.function import ModuleFunction, evaluating
-from gapcast.models.modules.probe import probe
+from gapcast.models.modules.function import require_plain_module
+from gapcast.monitor.logistic import LogisticCheck
+from gapcast.monitor.logs import Record, as_callback
 from gapcast.monitor.losses import LossSum
+from gapcast.monitor.measuring import measure_start, norms_in_training, score
+from gapcast.monitor.optimizers import OptimizerNotes
 from gapcast.monitor.rows import LoopRows
-from gapcast.theory.any_module import gradient_norms, read_signs
 from gapcast.theory.findings import Bound
 from gapcast.theory.gap import GapFormulas
 
-Record = dict[str, float]
 _CHECKPOINTS = frozenset(checkpoint_steps(settings.MAX_STEPS))
 _RULES = dict.fromkeys(["every", "sample"], rules.optional(rules.whole(1, 10**12)))
 
 
 class Monitor:
-    """Make one before the loop, and call `step(loss)` after each `optimizer.step()`. See docs/modules.md."""
+    """Follow your own training loop, and evaluate the paper's bound on its generalization gap.
+
+    Make one before the loop, and call `step(loss)` after each `optimizer.step()`. Training is not affected.
+    The bound is for plain gradient descent on the mean logistic loss. The monitor checks both; any other loop
+    is still measured, and gets no bound.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        The module that the loop trains. It maps a batch of rows to one logit each.
+    optimizer : torch.optim.Optimizer
+        The loop's optimizer, from which each step's learning rate is read.
+    data : (X, y), Dataset or DataLoader
+        The training rows, with labels of 0 and 1, or of −1 and +1.
+    eval_set : (X, y), Dataset or DataLoader, optional
+        Test rows, which are scored for each row of `history`.
+    log : TensorBoard writer or callable, optional
+        Receives each row of `history` as it is made. A callable, such as `wandb.log`, gets a dictionary.
+    every : int, optional
+        Steps between the rows of `history`. By default there are ten rows a decade.
+    sample : int or None, default=1024
+        How many training rows G0 is measured on. None takes all.
+
+    Attributes
+    ----------
+    lipschitz : float
+        The paper's G0: the largest norm of a row's gradient at the initial weights.
+    steps : int
+        The steps taken so far.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from gapcast import Monitor
+    >>> X, y = torch.eye(4), torch.tensor([0.0, 1.0, 0.0, 1.0])
+    >>> model = torch.nn.Linear(4, 1, bias=False)
+    >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    >>> monitor = Monitor(model, optimizer, (X, y))
+    >>> for _ in range(5):
+    ...     loss = torch.nn.functional.binary_cross_entropy_with_logits(model(X)[:, 0], y)
+    ...     optimizer.zero_grad()
+    ...     loss.backward()
+    ...     optimizer.step()
+    ...     monitor.step(loss)
+    >>> monitor.lipschitz
+    1.0
+    >>> monitor.history.columns.tolist()
+    ['step', 'train_loss', 'distance', 'summed_loss', 'gap_bound']
+    """
 
     def __init__(
         self,
@@ -46,43 +91,65 @@ class Monitor:
         sample: int | None = 1024,
     ) -> None:
         rules.enforce(_RULES, {"every": every, "sample": sample})
-        self._module, self._log, self._every = module, _as_callback(log), every
+        require_plain_module(module)
+        self._module, self._log, self._every, self._sample = module, as_callback(log), every, sample
         self._train, self._test = LoopRows(data), None if eval_set is None else LoopRows(eval_set)
-        with evaluating(module), full_precision():
-            X = torch.cat([torch.as_tensor(X) for X, _ in self._train.batches(sample)])
-            function = ModuleFunction(module)
-            probe(function, function.read(X)).require_logits()
-            self.lipschitz = float(gradient_norms(module, X).max())
-            """G0, over the sampled rows."""
-        self._largest_norm = float(X.reshape(len(X), -1).double().norm(dim=1).max())
+        self._measure_start()
         self._parameters = [each for each in module.parameters() if each.requires_grad]
         self._initial = [each.detach().clone() for each in self._parameters]
         self.steps = 0
         self._losses = LossSum()
         self._records: list[Record] = []
         self._rate: float | None = None
+        """The learning rate of the optimizer's last step, until its loss is reported."""
         self._before: Record | None = None
-        self._first_outputs: list[Tensor] = []
-        self._window = 0, 0.0
-        self._batched = False
-        self._remarks = {f"G0 is from {len(X):,} sampled rows."} if len(X) < len(self._train) else set()
-        self._broken: set[str] = set()
+        """What was measured just before that step, if it is to have a row."""
+        self._recorded_steps, self._recorded_sum = 0, 0.0
+        """How many losses the rows so far cover, and their sum."""
+        self._remarks = {"The theorem is for the paper's network, not this module."}
+        if sample is not None and sample < len(self._train):
+            self._remarks.add(f"G0 is from {sample:,} sampled rows.")
+        self._optimizer_notes = OptimizerNotes()
+        self._check = LogisticCheck(module, optimizer)
         # Held weakly, so that a monitor which is dropped, as when a notebook cell runs again, goes quiet.
         monitor = weakref.proxy(self)
-        self._hooks = [
-            optimizer.register_step_pre_hook(lambda optimizer, *_: monitor._before_step(optimizer)),
-            module.register_forward_hook(partial(_keep_outputs, self._first_outputs)),
-        ]
-        for hook in self._hooks:
-            weakref.finalize(self, hook.remove)
+        hook = optimizer.register_step_pre_hook(lambda optimizer, *_: monitor._before_step(optimizer))
+        self._finalizers = [weakref.finalize(self, each) for each in (hook.remove, self._check.close)]
 
     def step(self, loss: Tensor | float) -> None:
-        """`loss` is the mean logistic loss that this step descended."""
+        """Report the loss that the optimizer has just descended.
+
+        Parameters
+        ----------
+        loss : Tensor or float
+            The mean logistic loss over all the rows of this step, before the step.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from gapcast import Monitor
+        >>> model, X, y = torch.nn.Linear(2, 1), torch.eye(2), torch.eye(2)[0]
+        >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        >>> monitor = Monitor(model, optimizer, (X, y))
+        >>> loss = torch.nn.functional.binary_cross_entropy_with_logits(model(X)[:, 0], y)
+        >>> loss.backward()
+        >>> optimizer.step()
+        >>> monitor.step(loss)
+        >>> monitor.steps
+        1
+        """
         if self._rate is None:
             self._remarks.add("Losses that came with no optimizer step before them were ignored.")
+            self._check.forget_step()
             return
-        loss = loss.detach() if isinstance(loss, Tensor) else loss
+        if isinstance(loss, Tensor):
+            # Reading a GPU's loss would stall it, and the loop may write its next loss into the same tensor.
+            loss = loss.item() if loss.is_cpu else loss.detach().clone()
+        else:
+            loss = float(loss)
         rate, self._rate = self._rate, None
+        if self.steps >= self._check.next_due:
+            self._check.after_step(self.steps, loss)
         if self._before is not None:
             self._record(self._before, float(loss))
         self._losses.add(loss, rate)
@@ -90,113 +157,167 @@ class Monitor:
 
     @property
     def history(self) -> pd.DataFrame:
-        """The estimators' columns, at the checkpoints and now."""
+        """A table with a row for each recorded step, and one for the present weights.
+
+        The columns are `step`, `train_loss`, `distance` from the initial weights, `summed_loss` and, where
+        the bound applies, `gap_bound`. With `eval_set` there are also `test_loss`, `test_error` and, if the
+        loop's loss is the logistic one, `gap`.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from gapcast import Monitor
+        >>> model = torch.nn.Linear(2, 1)
+        >>> monitor = Monitor(model, torch.optim.SGD(model.parameters()), (torch.eye(2), [0, 1]))
+        >>> monitor.history[["step", "distance"]].to_dict("records")
+        [{'step': 0, 'distance': 0.0}]
+        """
         history = pd.DataFrame([*self._records, self._now()])
-        return history.drop(columns="gap_bound", errors="ignore") if self._broken else history
+        return history.drop(columns=self._withheld_columns(), errors="ignore")
 
     def bounds(self) -> pd.DataFrame:
-        """Eq. 5 and Eq. 8 now, with what weakens them or rules them out."""
-        now = self._now()
-        found = self._formulas(
-            self._losses.weighted / self._losses.summed if self._losses.summed else 0
-        ).bounds(self._losses.summed, now["train_loss"])
-        if self._formulas(self._losses.largest_rate).step_factor > 1:
-            found[1] = self._formulas(self._losses.largest_rate).bounds(0, 0)[1]
-        remarks = sorted({"The theorem is for the paper's network, not this module.", *self._remarks})
-        found = [replace(each, note=" ".join([each.note, *remarks])) for each in found]
-        if self._broken:
-            found = [Bound.inapplicable(each.name, "gap", " ".join(sorted(self._broken))) for each in found]
+        """Evaluate the paper's Eq. 5 and Eq. 8 on the steps so far.
+
+        Returns
+        -------
+        DataFrame
+            A row for each, with its `name`, `value` and `kind`. The `note` says what weakens it or rules
+            it out.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from gapcast import Monitor
+        >>> model = torch.nn.Linear(2, 1)
+        >>> monitor = Monitor(model, torch.optim.SGD(model.parameters()), (torch.eye(2), [0, 1]))
+        >>> monitor.bounds()["name"].tolist()
+        ['Eq. 5', 'Eq. 8']
+        """
+        train_loss, losses = self._now()["train_loss"], self._losses
+        mean_rate = losses.weighted / losses.summed if losses.summed else 0
+        eq5, eq8 = self._formulas(mean_rate).bounds(losses.summed, train_loss)
+        # Eq. 8 needs every step to be small, not only the mean one.
+        if not (at_largest_rate := self._formulas(losses.largest_rate)).eq8_applies:
+            _, eq8 = at_largest_rate.bounds(losses.summed, train_loss)
+        remarks = sorted(self._remarks)
+        if self._optimizer_notes.several_rates:
+            remarks.append("The largest of several learning rates stands for all.")
+        if self._mini_batches:
+            remarks.append("The theorem is for full batches; the mini-batches' losses stand in for theirs.")
+        if faults := self._faults():
+            found = [Bound.inapplicable(each.name, "gap", " ".join(faults)) for each in (eq5, eq8)]
+        else:
+            found = [replace(each, note=" ".join([each.note, *remarks])) for each in (eq5, eq8)]
         return pd.DataFrame(map(asdict, found))
 
     def plot(self, path: str | PathLike[str]) -> None:
-        """Save the same curves as `gapcast fit` does."""
+        """Save the curves of `history`, as `gapcast fit` draws them.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The image file. Its suffix gives the format.
+
+        Examples
+        --------
+        >>> import tempfile, torch
+        >>> from gapcast import Monitor
+        >>> model = torch.nn.Linear(2, 1)
+        >>> monitor = Monitor(model, torch.optim.SGD(model.parameters()), (torch.eye(2), [0, 1]))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     monitor.plot(f"{folder}/curves.png")
+        """
         from gapcast.plots.curves import save_curves
 
         save_curves(self.history, type(self._module).__name__, Path(path))
 
     def close(self) -> None:
-        """Let go of the module and the optimizer."""
-        for hook in self._hooks:
-            hook.remove()
+        """Take the monitor's hooks off the module and the optimizer. Its results can still be read.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from gapcast import Monitor
+        >>> model = torch.nn.Linear(2, 1)
+        >>> monitor = Monitor(model, torch.optim.SGD(model.parameters()), (torch.eye(2), [0, 1]))
+        >>> monitor.close()
+        >>> len(monitor.history)
+        1
+        """
+        for finalize in self._finalizers:
+            finalize()
+
+    def _measure_start(self) -> None:
+        self._norms_in_training = norms_in_training(self._module)
+        self.lipschitz, self._largest_norm = measure_start(self._module, self._train, self._sample)
 
     def _before_step(self, optimizer: torch.optim.Optimizer) -> None:
-        """Reads the rate here, since a scheduler may change it before `step` is called."""
+        """Read the learning rate, which a scheduler may change before `step` is called, and the weights."""
         if self._rate is not None:
             raise InputError(
                 "The optimizer stepped twice with no monitor.step(loss) between. Call it each "
                 "time, or monitor.close()."
             )
-        self._rate = 0.0
-        for group in optimizer.param_groups:
-            self._rate = max(self._rate, float(group.get("lr") or 0))
-            if (
-                group.get("momentum")
-                or group.get("weight_decay")
-                or not isinstance(optimizer, torch.optim.SGD)
-            ):
-                self._note_optimizer(optimizer, group)
+        # The loop may have called `train()` or `eval()` since the monitor was made.
+        if not self.steps and norms_in_training(self._module) != self._norms_in_training:
+            self._measure_start()
+        self._rate = self._optimizer_notes.read_rate(optimizer)
         if self.steps % self._every == 0 if self._every else self.steps in _CHECKPOINTS:
             self._before = self._measure()
-            if len({float(group.get("lr") or 0) for group in optimizer.param_groups}) > 1:
-                self._remarks.add("The largest of several learning rates stands for all.")
 
-    def _note_optimizer(self, optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> None:
-        extras = [name.replace("_", " ") for name in ("momentum", "weight_decay") if group.get(name)]
-        method = type(optimizer).__name__ + (" with " + " and ".join(extras) if extras else "")
-        self._broken.add(f"It is for plain gradient descent, not {method}.")
+    @property
+    def _mini_batches(self) -> bool:
+        """Whether a step's loss is of only some rows, or may be."""
+        return bool(self._check.batch_rows or self._check.fault) and self._check.batch_rows < len(self._train)
 
-    def _check_first_step(self, loss: float) -> None:
-        """Whatever the labels, the mean logistic loss of these outputs lies between two values."""
-        self._hooks[1].remove()
-        if self._first_outputs:
-            outputs = torch.cat(self._first_outputs)
-            self._batched = len(outputs) < len(self._train)
-            low, high = (float(softplus(side * outputs.abs()).mean()) for side in (-1, 1))
-            if not 0.99 * low <= loss <= 1.01 * high:
-                self._broken.add("It is for the mean logistic loss, and the first loss cannot be one.")
-        if self._batched:
-            self._remarks.add(
-                "The theorem is for full batches; the mini-batches' losses stand in for theirs."
-            )
-        self._first_outputs.clear()
+    def _faults(self) -> list[str]:
+        """Return the reasons why the bound does not apply."""
+        methods = sorted(self._optimizer_notes.other_methods)
+        faults = [f"It is for plain gradient descent, not {each}." for each in methods]
+        if self._check.fault:
+            faults.append(self._check.fault)
+        if not self._losses.all_finite:
+            faults.append("A loss was not finite, and is missing from the sum.")
+        return faults
+
+    def _withheld_columns(self) -> list[str]:
+        # The test loss is logistic, and its difference from another loss is no gap.
+        return [*(["gap_bound"] if self._faults() else []), *(["gap"] if self._check.other_loss else [])]
 
     def _record(self, measured: Record, newest: float) -> None:
-        """The newest loss is that of the weights which were `measured`, and is not yet part of the sum."""
-        self._settle()
-        loss, summed = newest, self._losses.summed + newest
-        if not self.steps:
-            self._check_first_step(loss)
-        if self._batched:
-            loss = (summed - self._window[1]) / (self.steps + 1 - self._window[0])
-            self._window = self.steps + 1, summed
+        """Add a row. The `newest` loss is that of the `measured` weights, and is not yet part of the sum."""
+        self._losses.settle()
+        steps, summed = self.steps + 1, self._losses.summed + newest
+        loss = self._mean_since_last_row(steps, summed) if self._mini_batches else newest
+        self._recorded_steps, self._recorded_sum = steps, summed
         self._records.append(self._complete(measured, loss))
         self._before = None
         if self._log:
             self._log(self._records[-1] | {"lipschitz": self.lipschitz})
 
     def _now(self) -> Record:
-        self._settle()
-        if not self._batched:
-            loss = self._score(self._train)[0]
-        elif self.steps > self._window[0]:
-            loss = (self._losses.summed - self._window[1]) / (self.steps - self._window[0])
+        """Return the row for the present weights, whose loss the loop has not reported."""
+        self._losses.settle()
+        if not self._mini_batches:
+            # Only the logistic loss can be worked out here, so another is the last one reported.
+            loss = self._losses.latest if self._check.other_loss else score(self._module, self._train)[0]
+        elif self.steps > self._recorded_steps:
+            loss = self._mean_since_last_row(self.steps, self._losses.summed)
         else:
             loss = self._records[-1]["train_loss"]
         return self._complete(self._measure(), loss)
+
+    def _mean_since_last_row(self, steps: int, summed: float) -> float:
+        return (summed - self._recorded_sum) / (steps - self._recorded_steps)
 
     def _complete(self, measured: Record, loss: float) -> Record:
         record = {"step": self.steps, "train_loss": loss, **measured, "summed_loss": self._losses.summed}
         if "test_loss" in record:
             record["gap"] = record["test_loss"] - loss
         # With a rate that changes, η·Σ F̂ becomes Σ η·F̂.
-        return (
-            record if self._broken else record | {"gap_bound": self._formulas(1).eq5(self._losses.weighted)}
-        )
-
-    def _settle(self) -> None:
-        self._losses.settle()
-        if not self._losses.all_finite:
-            self._broken.add("A loss was not finite, and is missing from the sum.")
+        record["gap_bound"] = self._formulas(1).eq5(self._losses.weighted)
+        withheld = self._withheld_columns()
+        return {name: value for name, value in record.items() if name not in withheld}
 
     @torch.no_grad()
     def _measure(self) -> Record:
@@ -205,36 +326,8 @@ class Monitor:
         ]
         record = {"distance": math.hypot(*map(float, moves))}
         if self._test is not None:
-            record["test_loss"], record["test_error"] = self._score(self._test)
+            record["test_loss"], record["test_error"] = score(self._module, self._test)
         return record
-
-    @torch.no_grad()
-    def _score(self, rows: LoopRows) -> tuple[float, float]:
-        function, margins = ModuleFunction(self._module), []
-        with evaluating(self._module), full_precision():
-            for X, y in rows.batches():
-                inputs = function.read(X)
-                margins.append(function(function.weights, inputs) * read_signs(y, inputs, function))
-        joined = torch.cat(margins).double()
-        return float(softplus(-joined).mean()), float((joined <= 0).double().mean())
 
     def _formulas(self, step_size: float) -> GapFormulas:
         return GapFormulas(len(self._train), 2, step_size, self.lipschitz, True, True, self._largest_norm)
-
-
-def _keep_outputs(kept: list[Tensor], module: nn.Module, inputs: Any, outputs: Tensor) -> None:
-    if torch.is_grad_enabled():
-        kept.append(outputs.detach().flatten().double())
-
-
-def _as_callback(log: Any) -> Callable[[Record], object] | None:
-    """A TensorBoard writer, or any function of a dictionary, such as `wandb.log`."""
-    if hasattr(log, "add_scalar"):
-        return lambda record: [
-            log.add_scalar(f"gapcast/{name}", value, record["step"])
-            for name, value in record.items()
-            if name != "step"
-        ]
-    if log is None or callable(log):
-        return log  # type: ignore[no-any-return]
-    raise InputError("log must be a TensorBoard writer, or a function that takes a dictionary.")

@@ -1,7 +1,7 @@
 """The extreme eigenvalues of symmetric operators that are known only by their products."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -16,6 +16,8 @@ class Extremes:
     residuals: Tensor
     """An eigenvalue lies within this of each value."""
     products: int
+    converged: bool = False
+    """Whether the wanted residuals met the tolerance before the products ran out."""
 
 
 def extremes(
@@ -37,21 +39,22 @@ def extremes(
     vector = start / dot(start, start).sqrt()
     previous, beta = torch.zeros_like(vector), vector.new_zeros(())
     alphas, betas = [], []
-    # Looking costs an eigendecomposition for each operator.
-    look = 1 if start.shape[1] == 1 else min(most, 32)
+    # A test for convergence costs an eigendecomposition for each operator, so tests grow rarer.
+    next_test = 1 if start.shape[1] == 1 else min(most, 32)
     while True:
         product = apply(vector).addcmul_(previous, beta, value=-1)
         alpha = dot(product, vector)
         beta = dot(product.addcmul_(vector, alpha, value=-1), product).sqrt()
         alphas.append(alpha.flatten())
         betas.append(beta.flatten())
-        if len(alphas) == look:
+        if len(alphas) == next_test:
             found = _ritz(torch.stack(alphas, 1), torch.stack(betas, 1))
             size, end = found.values.abs().max(1, keepdim=True)
             residuals = {"highest": found.residuals[:, 1:], "largest": found.residuals.gather(1, end)}
-            if look == most or (residuals.get(wanted, found.residuals) <= tolerance * size).all():
-                return found
-            look = min(most, look + (1 + look // 20 if start.shape[1] == 1 else look))
+            converged = bool((residuals.get(wanted, found.residuals) <= tolerance * size).all())
+            if converged or next_test == most:
+                return replace(found, converged=converged)
+            next_test = min(most, next_test + (1 + next_test // 20 if start.shape[1] == 1 else next_test))
         previous, vector = vector, product.div_(beta.clamp(min=1e-30))
 
 

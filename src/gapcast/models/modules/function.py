@@ -1,75 +1,76 @@
 """A module as a function of its trainable parameters. The module itself is only read."""
 
-import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from gapcast.devices import CPU, copy_to, override_default_device
 from gapcast.errors import InputError
+from gapcast.models.modules.copying import clone_module
+from gapcast.models.modules.ids import check_ids
+from gapcast.models.modules.switches import MATH_ATTENTION, WITHOUT_CUDNN
+
+__all__ = ["ModuleFunction", "clone_module", "flatten", "looks_up", "require_plain_module"]
+
+_WRAPPERS = (torch.jit.ScriptModule, nn.DataParallel, nn.parallel.DistributedDataParallel)
+_EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+
+# For each layer, the dictionary that serves as its `__dict__` during one call and that call's backward pass.
+_Attributes = list[tuple[nn.Module, dict[str, Any]]]
 
 
 class ModuleFunction:
+    """Φ(weights, rows), computed by a private copy of a module.
+
+    Any number of threads may each build one from the same module. One instance serves one thread.
+
+    Attributes
+    ----------
+    module : torch.nn.Module
+        The private copy.
+    names : list of str
+        The names of the trainable parameters.
+    weights : list of Tensor
+        Copies of their values.
+    buffers : dict of str to Tensor
+        The private copy's buffers.
+    dtype, device
+        Of the weights and rows. By default the module's own, in float32 at least.
+    """
+
     def __init__(
         self, module: nn.Module, dtype: torch.dtype | None = None, device: torch.device | None = None
     ) -> None:
-        if not isinstance(module, nn.Module):
-            raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
-        if any(isinstance(layer, torch.jit.ScriptModule | nn.DataParallel) for layer in module.modules()):
-            raise InputError("Pass the plain module, not a scripted, traced or DataParallel one.")
-        if any(nn.parameter.is_lazy(each) for each in module.parameters()):
-            raise InputError("The module has lazy layers with no weights yet. Call it on some rows first.")
-        trainable = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        if not trainable:
-            raise InputError("The module has no trainable parameters.")
-        first = next(iter(trainable.values()))
-        self.module, self.names = module, list(trainable)
+        require_plain_module(module)
+        first = next(each for each in module.parameters() if each.requires_grad)
         # Half precision would ruin sums of squares.
-        self.dtype, self.device = (
-            dtype or torch.promote_types(first.dtype, torch.float32),
-            device or first.device,
-        )
-        self._recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
-        self.weights = [self._convert(each) for each in trainable.values()]
-        # Copies, since a forward pass may write to them.
-        self.buffers = {name: self._convert(each).clone() for name, each in module.named_buffers()}
-        buffers = {id(each): self.buffers[name] for name, each in module.named_buffers()}
-        positions = {id(each): position for position, each in enumerate(trainable.values())}
-        # One name for each place in each distinct layer. Left to find shared weights itself,
-        # `functional_call` leaves the wrong weights in a layer that is listed twice.
-        self._layers, self._slots, self._fixed = dict(module.named_modules()), {}, {}
-        for prefix, layer in self._layers.items():
-            for name, each in layer.named_parameters(prefix, recurse=False, remove_duplicate=False):
-                if id(each) in positions:
-                    self._slots[name] = positions[id(each)]
-                else:
-                    self._fixed[name] = self._convert(each)
-            for name, buffer in layer.named_buffers(prefix, recurse=False, remove_duplicate=False):
-                self._fixed[name] = buffers[id(buffer)]
+        self.dtype = dtype or torch.promote_types(first.dtype, torch.float32)
+        self.device = device or first.device
+        self.module = clone_module(module, self._convert)
+        trainable = {name: each for name, each in self.module.named_parameters() if each.requires_grad}
+        self.names, self.weights = list(trainable), [each.detach() for each in trainable.values()]
+        self.buffers = dict(self.module.named_buffers())
+        self._parameters = list(trainable.values())
+        self._positions = {id(each): position for position, each in enumerate(self._parameters)}
+        self._at_rest: _Attributes = [(layer, vars(layer)) for layer in self.module.modules()]
+        self._recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.module.modules())
+        for layer in self.module.modules():
+            if isinstance(layer, _EMBEDDINGS):
+                # The gradient is the same, and `vmap` takes only the dense form.
+                layer.sparse = False
+            if (original := dict(layer.named_children()).get("_orig_mod")) is not None:
+                # Bypass `torch.compile`, whose code hides its graph and has no second derivative.
+                vars(layer)["forward"] = original
 
     def __call__(self, weights: Sequence[Tensor], inputs: Tensor) -> Tensor:
-        """One output for each row."""
-        named = self._fixed | {name: weights[position] for name, position in self._slots.items()}
-        # Recurrent layers, and users' own, keep tensors from the last call as plain attributes.
-        attributes = [(vars(layer), vars(layer).copy()) for layer in self._layers.values()]
-        cudnn = torch.backends.cudnn.enabled
-        try:
-            # cuDNN's recurrent layers hide their corners, and have no derivative in evaluation mode.
-            torch.backends.cudnn.enabled = cudnn and not self._recurrent
-            # The fused attention kernels have no second derivative, and no rule for vmap.
-            with sdpa_kernel(SDPBackend.MATH):
-                # The rows are copied, since a first layer may work in place.
-                outputs = functional_call(self.module, named, (inputs.clone(),), tie_weights=False)
-        finally:
-            torch.backends.cudnn.enabled = cudnn
-            for current, before in attributes:
-                current.clear()
-                current.update(before)
+        """Return one output for each row. To differentiate it, call inside `differentiating`."""
+        attributes = self._attributes_with(weights)
+        outputs = self._forward(attributes, inputs)
         if not isinstance(outputs, Tensor) or outputs.numel() != len(inputs):
             found = (
                 f"shape {tuple(outputs.shape)}"
@@ -80,62 +81,95 @@ class ModuleFunction:
                 f"The module must give one number for each row, a logit. For {len(inputs)} rows "
                 f"it gave {found}."
             )
-        return outputs.reshape(-1)
+        outputs = outputs.reshape(-1)
+        if outputs.requires_grad:
+            # A backward pass may read the layers again, as checkpointing does, and after other calls.
+            outputs.register_hook(lambda _: _install(attributes))
+        return outputs
+
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        """Switch on autograd, and kernels that it can differentiate, whatever mode the caller is in.
+
+        The backward pass belongs inside too, since checkpointing must meet the same kernels again.
+        """
+        cudnn = WITHOUT_CUDNN if self._recurrent else nullcontext()
+        with torch.inference_mode(False), torch.enable_grad(), MATH_ATTENTION, cudnn:
+            yield
 
     def read(self, X: Any) -> Tensor:
-        """Rows as the module takes them. Whole numbers stay whole only for a module that looks them up."""
+        """Return `X` as the module takes it, or refuse a gap or an id that the module cannot look up."""
         if hasattr(X, "columns") and X.to_numpy().dtype == object:
             X = X.to_numpy(float, na_value=np.nan)
-        rows = X.detach() if isinstance(X, Tensor) else torch.tensor(np.ascontiguousarray(X))
-        if not (rows.ndim and len(rows)):
+        given = X.detach() if isinstance(X, Tensor) else torch.tensor(np.ascontiguousarray(X), device=CPU)
+        if not (given.ndim and len(given)):
             raise InputError("X has no rows.")
-        whole = not rows.is_floating_point() and looks_up(self.module)
-        rows = rows.to(self.device, torch.int64 if whole else self.dtype)
-        if not rows.sum(dtype=torch.float64).isfinite():
-            row = int((~rows.reshape(len(rows), -1).isfinite()).any(1).int().argmax())
+        whole = not given.is_floating_point() and looks_up(self.module)
+        rows = copy_to(given, self.device, torch.int64 if whole else self.dtype)
+        # The sum is the quick test. It may also overflow, so the cells have the last word.
+        if not rows.sum().isfinite() and not (finite := rows.reshape(len(rows), -1).isfinite()).all():
+            row = int((~finite).any(1).int().argmax())
             raise InputError(f"Row {row} of X holds a value that is missing or infinite.")
-        return rows
+        if not looks_up(self.module):
+            return rows
+        # In evaluation mode, so that the trial draws no random numbers and updates no statistics.
+        attributes = self._attributes_with(self._parameters, training=False)
+        _install(attributes)
+        tables = {id(each): name for name, each in self.module.named_parameters()}
+        return check_ids(rows, partial(self._forward, attributes), tables)
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
-        """From (..., parameters) to one tensor for each parameter."""
+        """Split (..., parameters) into one tensor for each parameter."""
         pieces = vector.split([each.numel() for each in self.weights], dim=-1)
         return [
             piece.reshape((*vector.shape[:-1], *each.shape))
             for piece, each in zip(pieces, self.weights, strict=True)
         ]
 
+    def _attributes_with(self, weights: Sequence[Tensor], **overrides: Any) -> _Attributes:
+        """Return fresh attributes that hold `weights`, so that no call sees what an earlier one kept."""
+        attributes = []
+        for layer, at_rest in self._at_rest:
+            parameters = {
+                name: weights[self._positions[id(each)]] if id(each) in self._positions else each
+                for name, each in at_rest["_parameters"].items()
+            }
+            own = {"_parameters": parameters, "_buffers": dict(at_rest["_buffers"]), **overrides}
+            attributes.append((layer, at_rest | own))
+        return attributes
+
+    def _forward(self, attributes: _Attributes, inputs: Tensor) -> Any:
+        _install(attributes)
+        # A module that relies on a default device must make its tensors beside its weights.
+        with override_default_device(self.device):
+            # The rows are copied, since a first layer may work in place.
+            return self.module(inputs.clone())
+
     def _convert(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self.device, self.dtype if tensor.is_floating_point() else None)
+        return copy_to(tensor, self.device, self.dtype if tensor.is_floating_point() else tensor.dtype)
 
 
-def clone_module(module: nn.Module) -> nn.Module:
-    """`deepcopy` refuses tensors that a layer kept from a forward pass, as pruning does."""
-    kept = [each for layer in module.modules() for each in vars(layer).values() if isinstance(each, Tensor)]
-    return copy.deepcopy(module, {id(each): each.detach() for each in kept if not each.is_leaf})
+def _install(attributes: _Attributes) -> None:
+    for layer, each in attributes:
+        object.__setattr__(layer, "__dict__", each)
+
+
+def require_plain_module(module: Any) -> None:
+    """Refuse anything but an ordinary module that has weights to train."""
+    if not isinstance(module, nn.Module):
+        raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
+    if any(isinstance(layer, _WRAPPERS) for layer in module.modules()):
+        raise InputError("Pass the plain module, not a scripted, traced or (Distributed)DataParallel one.")
+    if any(nn.parameter.is_lazy(each) for each in module.parameters()):
+        raise InputError("The module has lazy layers with no weights yet. Call it on some rows first.")
+    if not any(each.requires_grad for each in module.parameters()):
+        raise InputError("The module has no trainable parameters.")
 
 
 def looks_up(module: nn.Module) -> bool:
-    return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
+    """Whether the module has an embedding, and so may take ids."""
+    return any(isinstance(layer, _EMBEDDINGS) for layer in module.modules())
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([each.reshape(-1) for each in tensors])
-
-
-@contextmanager
-def differentiating() -> Iterator[None]:
-    """Autograd works inside, whatever mode the caller is in."""
-    with torch.inference_mode(False), torch.enable_grad():
-        yield
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Dropout and batch statistics are off inside, and each layer gets its own mode back."""
-    modes = [(layer, layer.training) for layer in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for layer, training in modes:
-            layer.training = training

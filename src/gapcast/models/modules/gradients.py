@@ -1,6 +1,5 @@
 """Each row's gradient as `Factors`: an outer product for plain linear layers, and spelt out for the rest."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,15 @@ from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
 from gapcast.models.factors import Factors, join
-from gapcast.models.modules.function import ModuleFunction, differentiating, flatten
+from gapcast.models.modules.function import ModuleFunction, flatten
+from gapcast.models.modules.graph import backpropagate
 from gapcast.models.modules.probe import probe
+from gapcast.models.modules.switches import VMAP_FALLBACK, catching_warning
 
 
 @dataclass(frozen=True)
 class _Linear:
-    """Positions among the trainable parameters."""
+    """A linear layer, as the positions of its weight and bias among the trainable parameters."""
 
     weight: int
     bias: int | None
@@ -61,18 +62,19 @@ class RowGradients:
     """The rows go through `vmap` one by one, so no row can reach another's gradient.
 
     The factors are checked against plain autograd first. A module that fails, or that `vmap` cannot take,
-    as with an LSTM or a branch on the data, is differentiated in a loop.
+    as with an LSTM, checkpointing or a branch on the data, is differentiated in a loop.
     """
 
-    @differentiating()
     def __init__(self, function: ModuleFunction, inputs: Tensor, chunk_rows: int | None = None) -> None:
         self._function = function
         self.probe = probe(function, inputs)
-        self._plan(self._find_linears(inputs[:1]))
-        self._compute = self._by_vmap
-        if not self._agrees_with_autograd(inputs[[0, -1]]):
+        self._vectorised = not self.probe.reentrant
+        if self._vectorised:
+            with function.differentiating():
+                self._plan(self._find_linears(inputs[:1]))
+                self._vectorised = self._agrees_with_autograd(inputs[[0, -1]])
+        if not self._vectorised:
             self._plan([])
-            self._compute = self._by_loop
         weights = function.weights
         self.row_numbers = sum(sum(weights[each.weight].shape) + 1 for each in self._linears)
         self.row_numbers += sum(weights[each].numel() for each in self._others)
@@ -96,6 +98,10 @@ class RowGradients:
             found |= dict(zip(self._others, pieces, strict=True))
         return [found[position].reshape(each.shape) for position, each in enumerate(weights)]
 
+    def _compute(self, inputs: Tensor) -> Factors:
+        with self._function.differentiating():
+            return self._by_vmap(inputs) if self._vectorised else self._by_loop(inputs)
+
     def _plan(self, linears: list[_Linear]) -> None:
         self._linears = linears
         factored = {position for each in linears for position in (each.weight, each.bias)}
@@ -104,7 +110,7 @@ class RowGradients:
         ]
 
     def _find_linears(self, row: Tensor) -> list[_Linear]:
-        """Those whose parameters are used nowhere else."""
+        """Return the linear layers whose parameters are used nowhere else."""
         seen: list[_Linear] = []
 
         def note(layer: _Linear, _: Tensor, result: Tensor) -> Tensor:
@@ -153,8 +159,7 @@ class RowGradients:
             each.weight: weights[each.weight].new_zeros(len(weights[each.weight])) for each in self._linears
         }
         differentiate = vmap(grad(output, argnums=(0, 1), has_aux=True), in_dims=(None, None, 0))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop")
+        with catching_warning(VMAP_FALLBACK):
             (deltas, others), (outputs, below) = differentiate(
                 zeros, [weights[each] for each in self._others], inputs
             )
@@ -181,10 +186,8 @@ class RowGradients:
             slice(0, len(inputs)), torch.cat(outputs), [stacked], [stacked.new_ones(len(inputs), 1)]
         )
 
-    @differentiating()
     def _autograd(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs, and the gradient of their sum."""
+        """Return the outputs, and the gradient of their sum."""
         weights = [each.detach().requires_grad_() for each in self._function.weights]
-        outputs = self._function(weights, rows)
-        gradients = torch.autograd.grad(outputs.sum(), weights, materialize_grads=True)
-        return outputs.detach(), flatten([each.to_dense() for each in gradients])
+        outputs = self._function(weights, self.probe.tracked(rows))
+        return outputs.detach(), flatten(backpropagate(outputs.sum(), weights))

@@ -1,6 +1,5 @@
 """A user's module on its training rows: a `Model` for the descent loop."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
@@ -9,8 +8,10 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from gapcast.models.base import Pairs
-from gapcast.models.modules.function import ModuleFunction, differentiating, flatten, looks_up
+from gapcast.models.modules.function import ModuleFunction, flatten, looks_up
 from gapcast.models.modules.gradients import RowGradients
+from gapcast.models.modules.graph import backpropagate
+from gapcast.models.modules.switches import VMAP_FALLBACK, catching_warning
 from gapcast.models.runs import Runs
 
 # Bytes of all runs' passes, up to which Python's overhead rules and the runs go faster together.
@@ -33,6 +34,7 @@ class ModuleModel:
         self._gradients = RowGradients(function, self._rows)
         self.probe = self._gradients.probe
         self.probe.require_logits()
+        self.probe.require_steady_weights()
         self._initial = flatten(function.weights)
         self.size = len(self._initial)
 
@@ -42,22 +44,22 @@ class ModuleModel:
             torch.cat([each.squared_norms() for each in self._gradients.chunks(self._rows)]).max().sqrt()
         )
 
-    @differentiating()
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
         small = len(state) * len(self._rows) * self.probe.row_bytes <= _TOGETHER_BYTES
         together = len(state) > 1 and small and self._vmap_works
         outputs, size = state.new_empty(len(state), len(self._rows)), self.probe.chunk_rows()
         out.zero_()
-        for group in [slice(None)] if together else [slice(run, run + 1) for run in range(len(state))]:
-            weights, part = (
-                (self._initial + state[group]).requires_grad_(),
-                Runs(runs.labels[group], runs.weights[group]),
-            )
-            for start in range(0, len(self._rows), size):
-                rows = slice(start, start + size)
-                values = self._outputs(weights, self._rows[rows])
-                outputs[group, rows] = values.detach()
-                out[group] += torch.autograd.grad(values, weights, part.residuals(values.detach(), rows))[0]
+        with self.function.differentiating():
+            for group in [slice(None)] if together else [slice(run, run + 1) for run in range(len(state))]:
+                weights, part = self._leaves(state[group]), Runs(runs.labels[group], runs.weights[group])
+                totals = self.function.unflatten(out[group])
+                for start in range(0, len(self._rows), size):
+                    rows = slice(start, start + size)
+                    values = self._outputs(weights, self._rows[rows], together)
+                    outputs[group, rows] = values.detach()
+                    gradients = backpropagate(values, weights, part.residuals(values.detach(), rows))
+                    for total, gradient in zip(totals, gradients, strict=True):
+                        total += gradient
         return outputs
 
     def pair(self, left: Tensor, right: Tensor) -> Pairs:
@@ -77,18 +79,25 @@ class ModuleModel:
     def changes(self, state: Tensor) -> list[Tensor]:
         return self.function.unflatten(state)
 
-    def _outputs(self, weights: Tensor, rows: Tensor) -> Tensor:
-        if len(weights) == 1:
-            return self.function(self.function.unflatten(weights[0]), rows)[None]
-        return vmap(partial(self.function, inputs=rows))(self.function.unflatten(weights))
+    def _leaves(self, state: Tensor) -> list[Tensor]:
+        """Return each parameter as a leaf for autograd. Only with several runs has it an axis for them."""
+        return [each.requires_grad_() for each in self.function.unflatten(self._initial + state.squeeze(0))]
+
+    def _outputs(self, weights: list[Tensor], rows: Tensor, together: bool) -> Tensor:
+        """Return (runs, rows): of several runs if they go `together`, and else of one."""
+        if together:
+            return vmap(partial(self.function, inputs=rows))(weights)
+        return self.function(weights, self.probe.tracked(rows))[None]
 
     @cached_property
     def _vmap_works(self) -> bool:
-        weights = self._initial.repeat(2, 1).requires_grad_()
-        try:
-            # PyTorch warns where it would fall back to a loop, which gains nothing.
-            with warnings.catch_warnings(action="error"):
-                torch.autograd.grad(self._outputs(weights, self._rows[:2]).sum(), weights)
-        except (RuntimeError, UserWarning):
+        if self.probe.reentrant:
             return False
-        return True
+        try:
+            with self.function.differentiating(), catching_warning(VMAP_FALLBACK) as fallbacks:
+                weights = self._leaves(self._initial.new_zeros(2, self.size))
+                backpropagate(self._outputs(weights, self._rows[:2], together=True).sum(), weights)
+        except RuntimeError:
+            return False
+        # Where vmap falls back to a loop, it gains nothing.
+        return not fallbacks
