@@ -151,7 +151,7 @@ class ModuleClassifier(DescentClassifier):
         inputs = self._scaled(values, function.weights[0])
         model = ModuleModel(function, inputs, self.rows_for_module)
         self.first_outputs_ = self._first_outputs(inputs[:16].cpu().numpy())
-        self.corners_ = list(model.probe.corners)
+        self.corners_ = list(model.probe.nonsmooth_ops)
         # The strides' error estimates rest on smoothness.
         self.solver_ = "exact" if self.corners_ else self.solver
         check_memory(inputs, model.size, task.count_runs(folds), model.size, self.solver_)
