@@ -5,6 +5,7 @@ import pandas as pd
 from datasets import load
 from measure import geometric_mean, show, timed
 from problems import TOLERANCES, build, images, solve, unit, worst_errors
+from public_tables import read
 
 from gapcast import DivergenceError
 from gapcast.descent import safe_step_size
@@ -12,9 +13,23 @@ from gapcast.features.scaling import Scaler
 from gapcast.models.activations import ACTIVATIONS
 
 FAMILIES = ["pixels, step 0.02", "unit rows", "tables", "random labels", "narrow", "edge of stability"]
+MANY_CLASSES = ["many classes", "many classes, narrow", "many classes, edge of stability"]
+
+
+def draw_many_classes(family, rng):
+    table = read(rng.choice(["segment", "optdigits", "letter", "plant_margin", "mfeat_factors", "dry_bean"]))
+    table = table.sample(rng.choice([100, 250, 500]), random_state=rng)
+    X, labels = table.drop(columns="target").to_numpy(float), table["target"].to_numpy()
+    width = rng.choice([32, 64, 128] if family == "many classes" else [4, 8, 16])
+    shape = width, rng.integers(1, 5), rng.choice(list(ACTIVATIONS)), rng.integers(1000)
+    model, runs = build(Scaler.fit("auto", X).transform(X), labels, *shape)
+    boost = rng.choice([8, 16]) if family.endswith("stability") else 1
+    return model, runs, boost * safe_step_size(model.lipschitz), int(rng.choice([1000, 3000, 10_000]))
 
 
 def draw_case(family, rng):
+    if family in MANY_CLASSES:
+        return draw_many_classes(family, rng)
     if family in ("pixels, step 0.02", "unit rows"):
         X, signs = images("fashion-mnist", (0, int(rng.choice([1, 6]))))[0]
     else:
@@ -48,7 +63,7 @@ def compare(model, runs, step_size, steps):
 
 def run(cases_each=15):
     rows, diverged = [], 0
-    for number, family in enumerate(FAMILIES * cases_each):
+    for number, family in enumerate(FAMILIES * cases_each + MANY_CLASSES * cases_each):
         try:
             rows.append({"family": family} | compare(*draw_case(family, np.random.default_rng(number))))
         except DivergenceError:

@@ -26,7 +26,7 @@ def whole_audit(clf):
 
 def step_seconds(clf):
     """Of the network, for the tangent model too."""
-    model, runs = build(clf.record_.inputs, 2.0 * clf.record_.labels - 1)
+    model, runs = build(clf.result_.sample.inputs, clf.result_.sample.labels)
     solve(model, runs, 0.1, 1, "exact")
     return timed(lambda: solve(model, runs, 0.1, 15, "exact"))[0] / 16
 

@@ -36,7 +36,7 @@ def figure_1(device, X, signs):
     clf, cpu = (NetworkClassifier(**paper, device=each) for each in (device, "cpu"))
     ours, (model, runs) = seconds(lambda: clf.fit(X, signs)), build(unit(X), signs, device=device)
     step = min(
-        seconds(peer(model.initial, model.inputs, runs.labels[0], 0.1), 20) for peer in (eager, compiled)
+        seconds(peer(model.initial, model.inputs, runs.row_loss.signs, 0.1), 20) for peer in (eager, compiled)
     )
     difference = abs(clf.history_["train_loss"] - cpu.fit(X, signs).history_["train_loss"]).max()
     return {"gapcast s": ours, "peer s": 10_000 * step, "difference from the CPU": difference}

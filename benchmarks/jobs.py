@@ -28,9 +28,9 @@ def read(folder, name="train"):
 
 
 def fit(folder, model):
-    from gapcast.estimators.saving import classifier_named
+    from gapcast.estimators.loading import CLASSIFIERS
 
-    return partial(classifier_named(model)().fit, *read(folder))
+    return partial(CLASSIFIERS[model]().fit, *read(folder))
 
 
 def fit_peer(folder):

@@ -9,7 +9,9 @@ import torch
 
 from gapcast.data.images import load_images
 from gapcast.descent import checkpoint_steps, descend
+from gapcast.inference.probabilities import count_outputs
 from gapcast.models.base import norm
+from gapcast.models.losses import loss_for
 from gapcast.models.network import Network, draw_weights
 from gapcast.models.runs import Runs
 
@@ -30,12 +32,13 @@ def unit(X):
     return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
-def build(X, signs, width=500, depth=2, activation="softplus", seed=0, device="cpu"):
-    weights = draw_weights(X.shape[1], width, depth, np.random.default_rng(seed))
-    *weights, inputs, labels = (
-        torch.tensor(array, dtype=torch.float32, device=device) for array in (*weights, X, signs)
-    )
-    return Network(weights, activation, inputs), Runs.unweighted(labels[None])
+def build(X, labels, width=500, depth=2, activation="softplus", seed=0, device="cpu"):
+    """A network and its one run. Of two labels, the larger is +1."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    weights = draw_weights(X.shape[1], width, depth, np.random.default_rng(seed), count_outputs(len(classes)))
+    *weights, inputs = (torch.tensor(array, dtype=torch.float32, device=device) for array in (*weights, X))
+    loss = loss_for(torch.tensor(codes, device=device), len(classes), torch.float32)
+    return Network(weights, activation, inputs), Runs(loss, inputs.new_ones(1, len(X)))
 
 
 @torch.inference_mode()

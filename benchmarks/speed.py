@@ -21,7 +21,9 @@ CASES = {
 def step_times(X, signs, rounds=7, repeats=2, **architecture):
     """Median seconds a step, with the contenders taking turns."""
     model, runs = build(X, signs, **architecture)
-    steps = {name: peer(model.initial, model.inputs, runs.labels[0], 0.1) for name, peer in PEERS.items()}
+    steps = {
+        name: peer(model.initial, model.inputs, runs.row_loss.signs, 0.1) for name, peer in PEERS.items()
+    }
     steps["gapcast"] = torch.inference_mode()(DescentPath(Objective(model, runs), 0.1).take_step)
 
     def one_round(step):

@@ -61,7 +61,7 @@ def test_a_fit_gives_the_cpus_result(other_device, kind, rows, classes, width):
 
 
 def test_function_space_folds_and_resuming_follow_the_device(other_device, monkeypatch):
-    monkeypatch.setattr("gapcast.estimators.network.shortcut_pays", lambda *_: True)
+    monkeypatch.setattr("gapcast.fitting.layered.shortcut_pays", lambda *_: True)
     X, y = blobs(60, 2)
     cpu = NetworkClassifier(steps=30, device="cpu").fit(X, y)
     with other_device():

@@ -90,8 +90,20 @@ def test_function_space_folds_match_refits_while_features_stay():
     assert_allclose(cheap.oof_proba_, real.oof_proba_, atol=0.01)
 
 
-def test_moving_features_switch_to_refits(fashion_dir):
+@pytest.mark.parametrize("steps", ["auto", 10**5])
+def test_function_space_folds_are_not_tried_on_a_run_that_would_outlast_them(steps, monkeypatch):
+    monkeypatch.delattr("gapcast.fitting.layered.function_space_stages")
+
+    def stop(step):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        NetworkClassifier(width=500, depth=2, steps=steps, folds=5).fit(*noisy_rows(200), on_step=stop)
+
+
+def test_moving_features_switch_to_refits(fashion_dir, monkeypatch):
     """The kernel learns the left-out labels here, so function-space folds would be far too hopeful."""
+    monkeypatch.setattr("gapcast.fitting.layered.shortcut_pays", lambda *_: True)
     train, test = (part.keep_classes([0, 6]) for part in load_images("fashion-mnist"))
     X, y = train.features[:1000] / 255, train.labels[:1000]
     clf = NetworkClassifier(

@@ -364,13 +364,13 @@ def test_threads_that_predict_at_once_each_get_their_own_weights():
         return m.net(x[:, :5])
 
     clf = ModuleClassifier(modules.Lambda(forward, net=modules.mlp()), steps=20, forecast=None).fit(X, y)
-    expected, initial = clf.predict_proba(X), clf.initial_module()(torch.ones(1, 6))
+    expected, initial = clf.predict_proba(X), clf.trained_module(1)(torch.ones(1, 6))
     meeting.append(threading.Barrier(4))
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(clf.predict_proba, [X] * 8))
     meeting.clear()
     assert_array_equal([*found, clf.predict_proba(X)], [expected] * 9)
-    assert torch.equal(clf.initial_module()(torch.ones(1, 6)), initial)
+    assert torch.equal(clf.trained_module(1)(torch.ones(1, 6)), initial)
 
 
 def test_overlapping_calls_leave_the_module_and_the_process_as_they_were():

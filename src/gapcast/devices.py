@@ -1,7 +1,6 @@
 """Where the arithmetic runs, and at what precision."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.overrides import has_torch_function
 
 from gapcast.errors import InputError
 from gapcast.memory import require_memory
+from gapcast.threads import SharedSwitch
 
 CPU = torch.device("cpu")
 
@@ -76,30 +76,6 @@ def require_device_memory(needed: float, advice: str, device: torch.device) -> N
 def on_host(values: Any) -> Any:
     """Return a tensor as a NumPy array, and anything else as it is."""
     return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
-
-
-class SharedSwitch:
-    """A process-wide setting that calls in several threads may need at once.
-
-    The first call to arrive enters `change()`, and the last to leave exits it. If each call saved and
-    restored the setting itself, one of them would restore another's change and leave it for good.
-    """
-
-    def __init__(self, change: Callable[[], AbstractContextManager[Any]]) -> None:
-        self._change, self._undo = change, ExitStack()
-        self._lock, self._holders = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._undo.enter_context(self._change())
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._undo.close()
 
 
 @contextmanager

@@ -1,9 +1,9 @@
-"""Spread NumPy work over the cores, without its BLAS starting threads of its own beside ours."""
+"""Work in several threads, and the process-wide settings that such threads share."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,51 +13,55 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-class _BlasLimit:
-    """The limit is the whole process's, so the first caller sets it and the last one lifts it."""
+class SharedSwitch:
+    """A process-wide setting that calls in several threads may need at once.
 
-    def __init__(self) -> None:
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limiter: Any = None
-        self._cores = 1
+    The first call to arrive enters `change()`, and the last to leave exits it. If each call saved and
+    restored the setting itself, one of them would restore another's change and leave it for good.
+    """
 
-    @contextmanager
-    def held(self) -> Iterator[int]:
+    def __init__(self, change: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._change, self._undo = change, ExitStack()
+        self._lock, self._holders = threading.Lock(), 0
+        self._entered: Any = None
+
+    def __enter__(self) -> Any:
         with self._lock:
             if not self._holders:
-                self._cores = min((each["num_threads"] for each in self._blas.info()), default=1)
-                self._limiter = self._blas.limit(limits=1)
+                self._entered = self._undo.enter_context(self._change())
             self._holders += 1
-        try:
-            yield self._cores
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limiter.restore_original_limits()
+            return self._entered
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._undo.close()
 
 
-_creation = threading.Lock()
-_blas_limit = cache(_BlasLimit)
+@cache
+def _blas() -> Any:
+    """Cached, since finding the loaded libraries takes longer than a small prediction."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
-def single_threaded_blas() -> Iterator[int]:
-    """Yields how many threads BLAS had, which is how many cores the user allows.
-
-    Idle BLAS threads spin for a while after each product, which would slow PyTorch's threads and ours.
-    """
-    with _creation:
-        limit = _blas_limit()
-    with limit.held() as cores:
+def _limit_blas() -> Iterator[int]:
+    cores = min((each["num_threads"] for each in _blas().info()), default=1)
+    with _blas().limit(limits=1):
         yield cores
 
 
+SINGLE_THREADED_BLAS = SharedSwitch(_limit_blas)
+"""Gives the number of threads that BLAS had, which is how many cores the user allows.
+
+Idle BLAS threads spin for a while after each product, which would slow PyTorch's threads and ours.
+"""
+
+
 def map_on_cores(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
-    """`work` on each of `items`, in their order."""
-    with single_threaded_blas() as cores:
+    """`work` on each of `items`, in their order. It should spend its time in NumPy, which frees the lock."""
+    with SINGLE_THREADED_BLAS as cores:
         if min(cores, len(items)) < 2:
             return [work(item) for item in items]
         with ThreadPoolExecutor(cores) as pool:

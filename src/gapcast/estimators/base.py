@@ -83,14 +83,15 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         """
         chosen = read_settings(self.get_params(deep=False))
         # A failed refit must not leave the old result beside new columns.
-        vars(self).pop("result_", None)
-        encoder, values, y, make_learner = self._prepare(on_host(X), on_host(y), chosen)
+        if hasattr(self, "result_"):
+            del self.result_
+        encoder, values, y = self._prepare(on_host(X), on_host(y), chosen)
         labels = read_labels(y, on_host(sample_weight), chosen.class_weight)
         test = None if eval_set is None else self._read_test(eval_set, encoder, labels.classes)
         seed = int(check_random_state(self.random_state).randint(2**31))
         problem = Problem(encoder, values, labels, read_groups(on_host(groups), y), test, seed)
         progress = Progress(on_step, None if progress_file is None else user_path(progress_file), save_every)
-        self.result_ = fit(problem, make_learner, chosen, progress)
+        self.result_ = fit(problem, self._learner(chosen), chosen, progress)
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -256,9 +257,9 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
     def _learner(self, chosen: settings.Settings) -> MakeLearner:
         """The kind of model to train."""
 
-    def _prepare(self, X: Any, y: Any, chosen: settings.Settings) -> tuple[Encoder, Values, Any, MakeLearner]:
+    def _prepare(self, X: Any, y: Any, chosen: settings.Settings) -> tuple[Encoder, Values, Any]:
         """Read the training rows, and check their labels."""
-        return *fit_encoder(self, X, y), self._learner(chosen)
+        return fit_encoder(self, X, y)
 
     def _read(self, X: Any, encoder: Encoder) -> Values:
         return read_rows(self, encoder, on_host(X))

@@ -14,7 +14,7 @@ from gapcast.devices import find_device
 from gapcast.errors import InputError
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.docstrings import with_shared_parts
-from gapcast.estimators.module_inputs import flat_rows, read_later_rows, read_training_rows
+from gapcast.estimators.module_inputs import read_later_rows, read_training_rows
 from gapcast.features.encoding import Encoder, Values
 from gapcast.fitting.learner import MakeLearner
 from gapcast.fitting.module import ModuleLearner, module_identity
@@ -146,17 +146,17 @@ class ModuleClassifier(DescentClassifier):
         tags.input_tags.allow_nan = False
         return tags
 
-    def _prepare(self, X: Any, y: Any, chosen: settings.Settings) -> tuple[Encoder, Values, Any, MakeLearner]:
+    def _prepare(self, X: Any, y: Any, chosen: settings.Settings) -> tuple[Encoder, Values, Any]:
         dtype = ModuleFunction(self.module, chosen.dtype and getattr(torch, chosen.dtype)).dtype
         self._template = clone_module(self.module).to(dtype)
-        X, self._layout = flat_rows(X, self._template)
-        return *read_training_rows(self, X, y, self._layout, dtype), self._learner(chosen)
+        encoder, values, y, self._layout = read_training_rows(self, self._template, X, y)
+        return encoder, values, y
 
     def _learner(self, chosen: settings.Settings) -> MakeLearner:
         return partial(ModuleLearner, self._template, self._layout, chosen)
 
     def _read(self, X: Any, encoder: Encoder) -> Values:
-        return read_later_rows(self, encoder, X, self._layout)
+        return read_later_rows(self, self._template, encoder, X, self._layout)
 
     def _predictor(self) -> Predictor:
         return self._fitted().predictor(self.scaler_, find_device(self.device))

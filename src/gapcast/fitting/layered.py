@@ -106,8 +106,8 @@ class NetworkLearner(LayeredLearner):
         self.require_memory(runs, parameters, parameters + first_layer_extra)
         return self._network()
 
-    def shortcut(self, model: Model, folds: Folds) -> Shortcut | None:
-        if isinstance(model, Network) and self.targets.outputs == 1 and shortcut_pays(model, folds):
+    def shortcut(self, model: Model, folds: Folds, duration: float | None) -> Shortcut | None:
+        if isinstance(model, Network) and self.targets.outputs == 1 and shortcut_pays(model, folds, duration):
             return partial(function_space_stages, network=model, folds=folds)
         return None
 

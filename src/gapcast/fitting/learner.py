@@ -58,7 +58,8 @@ class Learner(ABC):
     def default_folds(self) -> int:
         return 10 if len(self.inputs) <= _ROWS_FOR_TEN_FOLDS else 5
 
-    def shortcut(self, model: Model, folds: Folds) -> Shortcut | None:
+    def shortcut(self, model: Model, folds: Folds, duration: float | None) -> Shortcut | None:
+        """`duration` is the step size times the steps, or None if a search decides it."""
         return None
 
     def identity(self) -> list[Any]:

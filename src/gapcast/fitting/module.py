@@ -40,8 +40,11 @@ class ModuleLearner(Learner):
         self._function = ModuleFunction(template, device=find_device(chosen.device))
         self.inputs = to_tensor(rows, self._function.dtype, self._function.device)
         with self.arithmetic():
+            if chosen.scaling != "none":
+                # Refuses if the module looks up a column that the scaling has changed.
+                self._function.read(layout(self.inputs))
             self._model = ModuleModel(self._function, self.inputs, layout, targets.outputs)
-        self._nonsmooth_ops = list(self._model.probe.corners)
+        self._nonsmooth_ops = list(self._model.probe.nonsmooth_ops)
         # The strides' error estimates rest on smoothness.
         self.solver = "exact" if self._nonsmooth_ops else chosen.solver
 

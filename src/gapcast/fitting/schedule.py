@@ -40,7 +40,8 @@ class Schedule:
     def train(self, model: Model, folds: Folds | None) -> tuple[StageLog, Method]:
         """Try the learner's shortcut, if it has one, and otherwise really train each left-out run."""
         may_try = self.chosen.forecast == "auto" and self.journal.attempt != "refit"
-        if may_try and folds and (shortcut := self.learner.shortcut(model, folds)):
+        duration = None if self.chosen.steps == "auto" else self.step_size * self._steps()[-1]
+        if may_try and folds and (shortcut := self.learner.shortcut(model, folds, duration)):
             log, trainer = self._begin("function-space")
             try:
                 log.follow(shortcut(trainer))

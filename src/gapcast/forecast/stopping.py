@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gapcast.arrays import Floats
-from gapcast.threads import single_threaded_blas
+from gapcast.threads import SINGLE_THREADED_BLAS
 from gapcast.training.targets import Targets
 
 SEARCH_STEPS = 10**7
@@ -39,7 +39,7 @@ def optimism(means: Floats, deviations: Floats, rng: np.random.Generator) -> Flo
     lowest point again: the mean noise at the picked points is the optimism.
     """
     flat = deviations.reshape(-1, deviations.shape[-1])
-    with single_threaded_blas():
+    with SINGLE_THREADED_BLAS:
         values, vectors = np.linalg.eigh(flat @ flat.T, UPLO="L")
         draws = rng.standard_normal((_BOOTSTRAP_DRAWS, len(values))) @ (vectors * np.sqrt(values.clip(0))).T
     # Mirrored draws cancel exactly when the choice does not depend on the noise.

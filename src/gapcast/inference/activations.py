@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +50,9 @@ def _softplus_and_slope(z: Floats, sharpness: float, shift: float) -> tuple[Floa
 
 
 def _softplus_of(sharpness: float, shift: float) -> Activation:
-    shape = {"sharpness": sharpness, "shift": shift}
-    return Activation(partial(_softplus, **shape), partial(_softplus_and_slope, **shape))
+    return Activation(
+        lambda z: _softplus(z, sharpness, shift), lambda z: _softplus_and_slope(z, sharpness, shift)
+    )
 
 
 def _tanh_and_slope(z: Floats) -> tuple[Floats, Floats]:

@@ -31,10 +31,10 @@ class Logistic:
     classes = 2
 
     def __init__(self, signs: Tensor) -> None:
-        self._signs, self._negated = signs, -signs
+        self.signs, self._negated = signs, -signs
 
     def values(self, outputs: Tensor) -> Tensor:
-        return logsigmoid(self._signs * outputs[:, 0]).neg_()
+        return logsigmoid(self.signs * outputs[:, 0]).neg_()
 
     def derivatives(self, outputs: Tensor, rows: slice) -> Tensor:
         negated = self._negated[rows]

@@ -64,7 +64,7 @@ class FactorTangent:
 
     def coefficients(self, state: Tensor) -> Tensor:
         """A view of c, (runs, outputs, n)."""
-        return state[:, self._parameters :].unflatten(1, (self._outputs, -1))
+        return state[:, self._parameters :].view(len(state), self._outputs, -1)
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         network = self._network.on(inputs)
@@ -93,7 +93,7 @@ class FactorTangent:
         return state[:, : self._parameters].reshape(-1, self._network.size)
 
     def _evaluate(self, factors: Factors, changes: Tensor) -> Tensor:
-        moved = factors.push(self._network.blocks(changes)).unflatten(0, (-1, self._outputs))
+        moved = factors.push(self._network.blocks(changes)).view(-1, self._outputs, len(factors.outputs))
         return moved.add_(factors.outputs) if self._offset else moved
 
 
@@ -120,7 +120,7 @@ class KernelTangent:
         self.lipschitz = float(matrix.diagonal().max().sqrt())
 
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
-        outputs = state.unflatten(1, self._shape)[:, 1] + self._start
+        outputs = state.view(-1, *self._shape)[:, 1] + self._start
         residuals = runs.residuals(outputs)
         stacked = residuals.flatten(0, 1)
         blocks = torch.bmm(stacked.expand(len(self._blocks), -1, -1), self._blocks)
@@ -133,7 +133,7 @@ class KernelTangent:
 
     def coefficients(self, state: Tensor) -> Tensor:
         """A view of c, (runs, outputs, n)."""
-        return state.unflatten(1, self._shape)[:, 0]
+        return state.view(-1, *self._shape)[:, 0]
 
     def evaluator(self, inputs: Tensor) -> Callable[[Tensor], Tensor]:
         evaluate = self._in_weights.evaluator(inputs)

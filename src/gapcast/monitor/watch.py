@@ -4,7 +4,6 @@ import math
 import weakref
 from dataclasses import asdict, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -21,6 +20,7 @@ from gapcast.monitor.losses import LossSum
 from gapcast.monitor.measuring import measure_start, norms_in_training, score
 from gapcast.monitor.optimizers import OptimizerNotes
 from gapcast.monitor.rows import LoopRows
+from gapcast.store.paths import user_path
 from gapcast.theory.findings import Bound
 from gapcast.theory.gap import GapFormulas
 
@@ -229,7 +229,7 @@ class Monitor:
         """
         from gapcast.plots.curves import save_curves
 
-        save_curves(self.history, type(self._module).__name__, Path(path))
+        save_curves(self.history, type(self._module).__name__, user_path(path))
 
     def close(self) -> None:
         """Take the monitor's hooks off the module and the optimizer. Its results can still be read.

@@ -1,11 +1,13 @@
 """What can be audited of a user's own module, which the paper's theorems do not cover."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gapcast.devices import find_device
+from gapcast.errors import InputError
 from gapcast.models.modules.trained import FittedModule
 from gapcast.result import HeldOut, Result
 from gapcast.theory.any_module import ntk_margin, sharpness
@@ -35,8 +37,15 @@ class ModuleAudit(Audit):
         if len(self.result.classes) > 2 or np.ptp(sample.weights):
             return
         rows = self._module.shaped(sample.inputs)
-        top = sharpness(self._module.with_trained_weights().to(device), rows, sample.labels)
-        yield Constant("loss Hessian, highest", top.value, "measured", "At w_T.", top.residual)
-        margin = ntk_margin(self._module.with_initial_weights().to(device), rows, sample.labels)
-        yield Constant("γ, at least", margin.lower, "bound", "From a witness.")
-        yield Constant("γ, at most", margin.upper, "bound", "From the dual.")
+        # A module may have no second derivative, or not run in float64. The other rows still stand.
+        try:
+            top = sharpness(self._module.with_trained_weights().to(device), rows, sample.labels)
+            yield Constant("loss Hessian, highest", top.value, "measured", "At w_T.", top.residual)
+        except InputError as error:
+            yield Constant("loss Hessian, highest", math.inf, "not applicable", str(error))
+        try:
+            margin = ntk_margin(self._module.with_initial_weights().to(device), rows, sample.labels)
+            yield Constant("γ, at least", margin.lower, "bound", "From a witness.")
+            yield Constant("γ, at most", margin.upper, "bound", "From the dual.")
+        except InputError as error:
+            yield Constant("γ", math.inf, "not applicable", str(error))

@@ -24,15 +24,25 @@ _RELATIVE_DOUBT = 0.02
 _ABSOLUTE_DOUBT = 0.002
 # Past this the kernel is another one, and the tangent model's gap says nothing even where it is tiny.
 _MAX_DRIFT = 8.0
+# A run's horizon, ηT·G0²/n, is how far one row can move its own output. The wider the network, the longer
+# the horizon over which its kernel stays. benchmarks/function_space.py measures both.
+_HORIZON_PER_UNIT = 1 / 64
+_SEARCH_HORIZON = 16
 
 
 class FeaturesMovedError(Exception):
     """The shortcut is no longer trustworthy. Start again with refits."""
 
 
-def shortcut_pays(network: Network, folds: Folds) -> bool:
-    """Whether it costs so much less than refits that a failed try is cheap too."""
+def shortcut_pays(network: Network, folds: Folds, duration: float | None) -> bool:
+    """Whether it may well last, and costs so much less than refits that a failed try is cheap too.
+
+    `duration` is ηT, or None if a search decides it.
+    """
     rows, runs = len(network.inputs), len(folds)
+    horizon = _SEARCH_HORIZON if duration is None else duration * network.lipschitz**2 / rows
+    if horizon > _HORIZON_PER_UNIT * len(network.initial[0]):
+        return False
     # In multiply-adds per gradient. Reading the kernel costs as much as 20 runs, and a second solver 1e8.
     shortcut = rows**2 * (runs + 20) + 1e8
     return kernel_fits(network.inputs) and 5 * shortcut < 3 * runs * rows * network.size

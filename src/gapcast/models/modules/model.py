@@ -1,14 +1,14 @@
 """A user's module on its training rows: a `Model` for the descent loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import vmap
 
 from gapcast.models.base import Pairs
-from gapcast.models.modules.function import ModuleFunction, flatten, looks_up
+from gapcast.models.modules.function import ModuleFunction, flatten
 from gapcast.models.modules.gradients import RowGradients
 from gapcast.models.modules.graph import backpropagate
 from gapcast.models.modules.switches import VMAP_FALLBACK, catching_warning
@@ -18,25 +18,25 @@ from gapcast.models.runs import Runs
 _TOGETHER_BYTES = 2**25
 
 
-def shaped(module: nn.Module, rows: Tensor, shape: Sequence[int], whole: bool) -> Tensor:
-    """From the flat floating-point rows that the estimators hold to what the module takes."""
-    rows = rows.reshape(len(rows), *shape)
-    return rows.long() if whole and looks_up(module) else rows
-
-
 class ModuleModel:
-    """The state is the change of the trainable parameters, flattened."""
+    """The state is the change of the trainable parameters, flattened.
+
+    The module has one output. For several `outputs`, the state holds that many copies of the parameters.
+    """
 
     convex = False
 
-    def __init__(self, function: ModuleFunction, inputs: Tensor, to_rows: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, function: ModuleFunction, inputs: Tensor, to_rows: Callable[[Tensor], Tensor], outputs: int = 1
+    ) -> None:
         self.function, self._to_rows, self._rows = function, to_rows, to_rows(inputs)
         self._gradients = RowGradients(function, self._rows)
         self.probe = self._gradients.probe
         self.probe.require_logits()
         self.probe.require_steady_weights()
         self._initial = flatten(function.weights)
-        self.size = len(self._initial)
+        self._copies = outputs
+        self.size = outputs * len(self._initial)
 
     @cached_property
     def lipschitz(self) -> float:
@@ -45,21 +45,26 @@ class ModuleModel:
         )
 
     def gradient(self, state: Tensor, runs: Runs, out: Tensor) -> Tensor:
-        small = len(state) * len(self._rows) * self.probe.row_bytes <= _TOGETHER_BYTES
-        together = len(state) > 1 and small and self._vmap_works
-        outputs, size = state.new_empty(len(state), len(self._rows)), self.probe.chunk_rows()
+        copies = len(state) * self._copies
+        small = copies * len(self._rows) * self.probe.row_bytes <= _TOGETHER_BYTES
+        together = copies > 1 and small and self._vmap_works
+        outputs = state.new_empty(len(state), self._copies, len(self._rows))
+        # A row's loss needs all of a run's copies, so their graphs are held at once.
+        size = len(self._rows) if together else max(1, self.probe.chunk_rows() // self._copies)
         out.zero_()
         with self.function.differentiating():
             for group in [slice(None)] if together else [slice(run, run + 1) for run in range(len(state))]:
-                weights, part = self._leaves(state[group]), Runs(runs.labels[group], runs.weights[group])
-                totals = self.function.unflatten(out[group])
+                part = Runs(runs.row_loss, runs.weights[group])
+                changes, totals = (self._batches(each[group], together) for each in (state, out))
+                weights = [self._leaves(change) for change in changes]
                 for start in range(0, len(self._rows), size):
                     rows = slice(start, start + size)
-                    values = self._outputs(weights, self._rows[rows], together)
-                    outputs[group, rows] = values.detach()
-                    gradients = backpropagate(values, weights, part.residuals(values.detach(), rows))
-                    for total, gradient in zip(totals, gradients, strict=True):
-                        total += gradient
+                    values = [self._outputs(each, self._rows[rows], together) for each in weights]
+                    chunk = torch.stack([each.detach() for each in values]).view(len(part), self._copies, -1)
+                    outputs[group, :, rows] = chunk
+                    residuals = part.residuals(chunk, rows).view(len(values), *values[0].shape)
+                    for batch, total in enumerate(totals):
+                        self._add(total, backpropagate(values[batch], weights[batch], residuals[batch]))
         return outputs
 
     def pair(self, left: Tensor, right: Tensor) -> Pairs:
@@ -69,25 +74,34 @@ class ModuleModel:
         chunks = self._to_rows(inputs).split(self.probe.chunk_rows())
 
         def evaluate(state: Tensor) -> Tensor:
-            each_run = (self.function.unflatten(self._initial + change) for change in state)
-            return torch.stack(
-                [torch.cat([self.function(weights, rows) for rows in chunks]) for weights in each_run]
-            )
+            copies = (self.function.unflatten(self._initial + each) for each in self._batches(state, False))
+            outputs = [torch.cat([self.function(weights, rows) for rows in chunks]) for weights in copies]
+            return torch.stack(outputs).view(len(state), self._copies, -1)
 
         return evaluate
 
     def changes(self, state: Tensor) -> list[Tensor]:
-        return self.function.unflatten(state)
+        """With several outputs, each parameter has an axis for them after that of the runs."""
+        return self.function.unflatten(state if self._copies == 1 else state.unflatten(1, (self._copies, -1)))
 
-    def _leaves(self, state: Tensor) -> list[Tensor]:
-        """Return each parameter as a leaf for autograd. Only with several runs has it an axis for them."""
-        return [each.requires_grad_() for each in self.function.unflatten(self._initial + state.squeeze(0))]
+    def _batches(self, state: Tensor, together: bool) -> list[Tensor]:
+        """Views of what one call of the module takes: all the copies stacked, or else each one alone."""
+        copies = state.view(-1, len(self._initial))
+        return [copies] if together else list(copies)
+
+    def _leaves(self, change: Tensor) -> list[Tensor]:
+        """Return each parameter as a leaf for autograd."""
+        return [each.requires_grad_() for each in self.function.unflatten(self._initial + change)]
+
+    def _add(self, total: Tensor, gradients: list[Tensor]) -> None:
+        for part, gradient in zip(self.function.unflatten(total), gradients, strict=True):
+            part += gradient
 
     def _outputs(self, weights: list[Tensor], rows: Tensor, together: bool) -> Tensor:
-        """Return (runs, rows): of several runs if they go `together`, and else of one."""
+        """Return (copies, rows) if they go `together`, and else (rows,)."""
         if together:
             return vmap(partial(self.function, inputs=rows))(weights)
-        return self.function(weights, self.probe.tracked(rows))[None]
+        return self.function(weights, self.probe.tracked(rows))
 
     @cached_property
     def _vmap_works(self) -> bool:
@@ -95,7 +109,7 @@ class ModuleModel:
             return False
         try:
             with self.function.differentiating(), catching_warning(VMAP_FALLBACK) as fallbacks:
-                weights = self._leaves(self._initial.new_zeros(2, self.size))
+                weights = self._leaves(self._initial.new_zeros(2, len(self._initial)))
                 backpropagate(self._outputs(weights, self._rows[:2], together=True).sum(), weights)
         except RuntimeError:
             return False

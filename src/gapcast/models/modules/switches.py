@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from gapcast.devices import SharedSwitch
+from gapcast.threads import SharedSwitch
 
 
 @contextmanager

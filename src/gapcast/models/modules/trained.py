@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gapcast.arrays import Floats
-from gapcast.devices import full_precision
+from gapcast.devices import CPU, full_precision
 from gapcast.errors import InputError
 from gapcast.features.transformation import Transformation
 from gapcast.inference.predictor import Predictor
@@ -41,6 +41,7 @@ class FittedModule:
     trained: TrainedModule
 
     @classmethod
+    @full_precision()
     def restore(cls, module: nn.Module, trained: TrainedModule, inputs: NDArray[Any]) -> "FittedModule":
         """Give a copy of `module` the saved weights, buffers and frozen layers. `inputs` are training's."""
         template = clone_module(module).eval().to(getattr(torch, inputs.dtype.name))
@@ -61,7 +62,7 @@ class FittedModule:
         return RowLayout(self.trained.row_shape, self.trained.whole_rows and looks_up(self.template))
 
     def shaped(self, rows: NDArray[Any]) -> Tensor:
-        return self.layout(torch.tensor(rows, device="cpu"))
+        return self.layout(torch.tensor(rows, device=CPU))
 
     def with_initial_weights(self) -> nn.Module:
         return clone_module(self.template)
@@ -69,7 +70,7 @@ class FittedModule:
     def with_trained_weights(self, output: int = 0) -> nn.Module:
         """A copy of the module that gives one of the outputs."""
         module = clone_module(self.template)
-        weights = (torch.tensor(layer, device="cpu") for layer in self._by_output()[output])
+        weights = (torch.tensor(layer, device=CPU) for layer in self._by_output()[output])
         module.load_state_dict(dict(zip(self.trained.parameter_names, weights, strict=True)), strict=False)
         return module
 
@@ -79,14 +80,16 @@ class FittedModule:
     def _function(self, device: torch.device) -> Callable[[Floats], Floats]:
         # In the module's own precision, as its code may make float32 tensors of its own.
         function = ModuleFunction(self.template, device=device)
-        like = {"dtype": function.dtype, "device": device}
-        copies = [[torch.tensor(layer, **like) for layer in layers] for layers in self._by_output()]
+        copies = [
+            [torch.tensor(layer, dtype=function.dtype, device=device) for layer in layers]
+            for layers in self._by_output()
+        ]
 
         @torch.inference_mode()
         @full_precision()
         def outputs(rows: Floats) -> Floats:
-            # Ids keep their digits in float64 until they are whole numbers.
-            inputs = function.read(self.shaped(rows))
+            inputs = self.shaped(rows)
+            inputs = inputs.to(device, function.dtype if inputs.is_floating_point() else inputs.dtype)
             return torch.stack([function(weights, inputs) for weights in copies], 1).double().cpu().numpy()
 
         return outputs
