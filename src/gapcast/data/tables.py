@@ -12,6 +12,7 @@ from gapcast.errors import InputError, listing
 from gapcast.io.cells import as_text, cell_error, distinct
 from gapcast.io.formats import Table
 from gapcast.io.formats.layout import UNNAMED_INDEX, is_value
+from gapcast.io.formats.libsvm import align_libsvm
 from gapcast.io.spelling import MISSING, label_key, match_names
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
@@ -40,12 +41,8 @@ class Schema:
         """The table's cells under the training file's names."""
         cells = table.cells
         features = [name for name in self.names if name != self.target]
-        if table.omits_zeros and all(re.fullmatch(r"x\d+", name) for name in features):
-            if "x0" in cells and "x0" not in features:
-                cells = cells.set_axis(
-                    [table.label, *(f"x{index}" for index in range(1, cells.shape[1]))], axis=1
-                )
-            return cells.rename(columns={table.label: self.target}).reindex(columns=self.names, fill_value=0)
+        if table.omits_zeros:
+            return align_libsvm(table, features, self.target)
         if not self.has_header and table.has_header and cells.columns[0] == UNNAMED_INDEX:
             cells = cells.iloc[:, 1:]
         if self.has_header and table.has_header:

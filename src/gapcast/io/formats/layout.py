@@ -1,61 +1,88 @@
-"""Where the table starts among rows of typed cells, and whether its first row holds names."""
+"""Where the table starts among a file's first rows, and whether its first row holds names."""
 
-import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 
-from gapcast.arrays import Indices
 from gapcast.errors import InputError
-from gapcast.io.formats.source import ReadOptions, Table, name_cells
+from gapcast.io.formats.source import ReadOptions, Table, check_shape, name_cells
 from gapcast.io.spelling import MISSING, label_key, match_names
 
 Row = Sequence[str]
 HEAD_ROWS = 200
+"""How many rows that are not empty the layout is judged by."""
 UNNAMED_INDEX = "Unnamed: 0"
-"""pandas' name for a first column whose header is empty: the index that it wrote."""
+"""The name of a first column that has none in the header: pandas' index, or R's row names."""
 _VALUE = re.compile(r"[-+\N{MINUS SIGN}$€£]?[.,]?\d[-\d.,/: ]*([eE][-+]?\d+|%|T[\d:.Z+-]+)?")
 # Judging a header needs only some of a wide table's columns.
 _JUDGED_COLUMNS = 200
-_BATCH_CELLS = 2**20
+# A shorter row such as 0,1,2 is as likely to be data as to be pandas' names for unnamed columns.
+_MIN_NUMBERED_COLUMNS = 4
+
+
+class _Votes(NamedTuple):
+    """Of a row's cells that stand above columns of numbers or dates: how many are words, and how many not."""
+
+    words: int
+    values: int
+
+    @property
+    def for_header(self) -> bool:
+        return self.words > self.values
 
 
 def is_value(cell: str) -> bool:
-    """Whether it looks like a number or a date."""
+    """Whether a cell looks like a number or a date."""
     return bool(_VALUE.fullmatch(cell.strip()))
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The place and the column names of a table within its file."""
+
     start: int
     """How many rows stand above the table."""
     width: int
     names: list[str] | None
-    titles: int
-    """How many of the rows above it are not empty."""
+    """None if there is no header."""
+    has_title: bool
+    """Whether anything is written above the table."""
 
     @property
     def first_data_row(self) -> int:
         return self.start + (self.names is not None)
 
     @classmethod
-    def find(cls, path: Path, head: Sequence[Row], options: ReadOptions) -> "Layout":
-        rows = {
-            index: [cell.strip() for cell in row] for index, row in enumerate(head) if "".join(row).strip()
-        }
+    def find(
+        cls,
+        path: Path,
+        head: Sequence[Row],
+        options: ReadOptions,
+        start: int | None = None,
+        may_have_row_names: bool = False,
+    ) -> "Layout":
+        """Judge the layout by `head`, the file's first rows. `start` is found unless it is given."""
+        rows = _filled_rows(head)
         if not rows:
             raise InputError(f"{path} is empty.")
-        start = _find_start(rows, options.target)
+        start = find_start(head, options.target) if start is None else start
+        named_rows_start = (
+            _find_header_without_row_names(rows, start, options) if may_have_row_names else None
+        )
+        if named_rows_start is not None:
+            names = ["", *rows[named_rows_start]]
+            return cls(named_rows_start, len(names), names, min(rows) < named_rows_start)
         first, *body = (row for index, row in rows.items() if index >= start)
         # Separators at the end of every row add no column.
         width = min(len(first), max(map(_extent, [first, *body])))
+        check_shape(path, 0, width, 0)
         body = [row for row in body if len(row) >= width]
-        has_header = options.header
+        has_header, has_title = options.header, min(rows) < start
         if has_header is None:
             has_header = _is_header(first[:width], body, options.target, options.labelled)
         if has_header is None:
@@ -63,105 +90,122 @@ class Layout:
                 f"{path}: line {start + 1} may be a header or a row of data, as no other row has its label. "
                 "Pass --header or --no-header."
             )
-        return cls(start, width, first[:width] if has_header else None, sum(index < start for index in rows))
+        if not (has_header or has_title):
+            # Above the first values may be rows in which every cell is a gap.
+            start = next(index for index, row in enumerate(head) if len(row) >= width)
+        return cls(start, width, first[:width] if has_header else None, has_title)
 
-    def collect(self, path: Path, rows: Iterable[tuple[int, Row]]) -> pd.DataFrame:
-        """Columns of text from the data rows and their numbers."""
-        fitting = (
-            (number, self._fit(path, number, row)) for number, row in rows if len(row) > 1 or _extent(row)
-        )
-        numbers: list[int] = []
-        chunks: list[list[pa.Array]] = [[] for _ in range(self.width)]
-        while batch := list(itertools.islice(fitting, 1 + _BATCH_CELLS // self.width)):
-            numbers += [number for number, _ in batch]
-            for column, cells in zip(chunks, zip(*(row for _, row in batch), strict=True), strict=True):
-                column.append(pa.array([cell or None for cell in cells], pa.string()))
-        columns = {str(index): pa.chunked_array(column, pa.string()) for index, column in enumerate(chunks)}
-        return as_frame(pa.table(columns), numbers)
-
-    def table(self, path: Path, cells: pd.DataFrame, unit: str, notes: Sequence[str] = ()) -> Table:
-        names = [name or str(position) for position, name in enumerate(self.names or [""] * self.width, 1)]
-        if self.names and not self.names[0]:
-            names[0] = UNNAMED_INDEX
-        if self.titles:
-            notes = [
-                *notes,
-                f"Skipped the title of {path.name}: its table starts at {unit} {self.start + 1}.",
-            ]
-        cells = name_cells(cells, names, path, unit, numbered=True)
-        return Table(path, cells, self.names is not None, notes=tuple(notes))
-
-    def _fit(self, path: Path, number: int, row: Row) -> Row:
+    def fit(self, path: Path, line: int, row: Row) -> Row:
+        """The row at the table's width. Only empty cells may be cut off, and only an empty row is padded."""
         if len(row) == self.width:
             return row
         if not _extent(row):
             return [""] * self.width
         if len(row) < self.width or _extent(row) > self.width:
             raise InputError(
-                f"{path}: line {number} has {len(row)} cells, and line {self.start + 1} has {self.width}."
+                f"{path}: line {line} has {len(row)} cells, and the table from line {self.start + 1} has "
+                f"{self.width} columns."
             )
         return row[: self.width]
 
+    def table(self, path: Path, cells: pd.DataFrame, unit: str, notes: Sequence[str] = ()) -> Table:
+        """Name the data rows' cells. `unit` is what their index counts: "line" or "row"."""
+        names = [name or str(position) for position, name in enumerate(self.names or [""] * self.width, 1)]
+        if self.names and not self.names[0]:
+            names[0] = UNNAMED_INDEX
+        if self.has_title:
+            note = f"Skipped the title of {path.name}: its table starts at {unit} {self.start + 1}."
+            notes = [*notes, note]
+        cells = name_cells(cells, names, path, unit, numbered=True)
+        return Table(path, cells, self.names is not None, notes=tuple(notes))
 
-def as_frame(columns: pa.Table, numbers: list[int] | Indices) -> pd.DataFrame:
-    cells: pd.DataFrame = columns.to_pandas(types_mapper=pd.ArrowDtype)
-    cells.index = pd.Index(numbers, dtype="int64")
-    return cells
+
+def find_start(head: Sequence[Row], target: str | None) -> int:
+    """The position of the table's first row, below any title, export details or names of column groups."""
+    rows = _filled_rows(head)
+    filled = {index: len(row) - row.count("") for index, row in rows.items()}
+    if not rows:
+        return 0
+    fullest = max(filled.values())
+    # A title is one cell of words.
+    below_title = next(
+        index for index, row in rows.items() if filled[index] >= min(2, fullest) or any(map(is_value, row))
+    )
+    extents = Counter(_extent(row) for index, row in rows.items() if filled[index] == fullest)
+    ((width, _),) = extents.most_common(1)
+    # A header reaches the last column, and names every column but perhaps an index.
+    first_full = next(
+        index for index in rows if filled[index] >= fullest - 1 and _extent(rows[index]) >= width
+    )
+    body = [row for index, row in rows.items() if index > first_full and len(row) >= width]
+    if _vote(rows[first_full][:width], body, None).for_header or _holds_name(rows[first_full], target):
+        return max(below_title, first_full)
+    return below_title
+
+
+def _filled_rows(head: Sequence[Row]) -> dict[int, list[str]]:
+    """The rows that are not empty, by position, with their cells stripped."""
+    return {index: [cell.strip() for cell in row] for index, row in enumerate(head) if "".join(row).strip()}
 
 
 def _extent(row: Row) -> int:
+    """The length of a row without the empty cells at its end."""
     return next((index for index in range(len(row), 0, -1) if row[index - 1].strip()), 0)
 
 
-def _find_start(rows: dict[int, list[str]], target: str | None) -> int:
-    filled = {index: len(row) - row.count("") for index, row in rows.items()}
-    fullest = max(filled.values())
-    first = next(
-        index for index, row in rows.items() if filled[index] >= min(2, fullest) or any(map(is_value, row))
-    )
-    # Export details or group names may stand above the names. An index column may lack a name.
-    extent = Counter(_extent(row) for index, row in rows.items() if filled[index] == fullest).most_common(1)[
-        0
-    ][0]
-    full = next(index for index in rows if filled[index] >= fullest - 1 and _extent(rows[index]) >= extent)
-    body = [row for index, row in rows.items() if index > full and len(row) >= extent]
-    names, values = _votes(rows[full][:extent], body, None)
-    return max(first, full) if names > values or _holds_name(rows[full], target) else first
+def _find_header_without_row_names(
+    rows: dict[int, list[str]], start: int, options: ReadOptions
+) -> int | None:
+    """The position of a header as R's write.table writes it: one cell short, above distinct row names."""
+    # One name alone looks like a title, unless the file is known to have a header and this row cannot be it.
+    if options.header and len(rows.get(start - 1, ())) == 1 and is_value(rows[start][-1]):
+        start -= 1
+    header, *body = (row for index, row in rows.items() if index >= start)
+    has_header = not any(map(is_value, header)) if options.header is None else options.header
+    one_short = {len(row) for row in body} == {len(header) + 1} and any(row[-1] for row in body)
+    distinct_row_names = len({row[0] for row in body} - {""}) == len(body)
+    return start if has_header and one_short and distinct_row_names else None
 
 
 def _holds_name(row: Row, target: str | None) -> bool:
     return target is not None and not target.isdecimal() and match_names([target], row) != [None]
 
 
-def _votes(first: Row, body: Sequence[Row], label: int | None) -> tuple[int, int]:
-    """Above columns of numbers or dates: how many of the first row's cells are words, and how many values."""
-    names = values = 0
+def _vote(first: Row, body: Sequence[Row], label_column: int | None) -> _Votes:
+    words = values = 0
     for column, cell in enumerate(first[:_JUDGED_COLUMNS]):
         below = [row[column] for row in body if row[column].casefold() not in MISSING]
-        if column != label and cell.casefold() not in MISSING and 2 * sum(map(is_value, below)) >= len(below):
+        mostly_values = 2 * sum(map(is_value, below)) >= len(below)
+        if column != label_column and cell.casefold() not in MISSING and mostly_values:
             values += is_value(cell)
-            names += bool(below) and not is_value(cell)
-    return names, values
+            words += bool(below) and not is_value(cell)
+    return _Votes(words, values)
 
 
 def _is_header(first: Row, body: Sequence[Row], target: str | None, labelled: bool) -> bool | None:
-    """None where it cannot be told."""
+    """Whether `first` names the columns of `body`, or None where that cannot be told."""
     if target is not None and not target.isdecimal():
         return True
-    # pandas names unnamed columns 0, 1, 2, ...
-    numbered = list(first[not first[0] : -1])
-    unlike_data = len(first) > 3 or (not labelled and all("." in row[-1] for row in body))
-    if unlike_data and numbered and numbered == [str(column) for column in range(len(numbered))]:
+    if _is_numbered_header(first, body, labelled):
         return True
-    label = int(target) - 1 if target and 1 <= int(target) <= len(first) else len(first) - 1
-    names, values = _votes(first, body, label)
-    if names > values or not labelled:
-        return names > values
-    counts = Counter(label_key(row[label]) for row in body)
-    if label_key(first[label]) in {*counts, *MISSING}:
+    label_column = int(target) - 1 if target and 1 <= int(target) <= len(first) else len(first) - 1
+    votes = _vote(first, body, label_column)
+    if votes.for_header or not labelled:
+        return votes.for_header
+    class_sizes = Counter(label_key(row[label_column]) for row in body)
+    if label_key(first[label_column]) in {*class_sizes, *MISSING}:
         return False
     recurs = any(cell and any(row[column] == cell for row in body) for column, cell in enumerate(first))
-    if names or not (values or recurs):
+    if votes.words or not (votes.values or recurs):
         return True
     # Where many labels occur once, one more says nothing.
-    return None if 2 * sum(count > 1 for count in counts.values()) >= len(counts) > 0 else False
+    return None if 2 * sum(size > 1 for size in class_sizes.values()) >= len(class_sizes) > 0 else False
+
+
+def _is_numbered_header(first: Row, body: Sequence[Row], labelled: bool) -> bool:
+    """Whether it is pandas' 0, 1, 2, ..., perhaps after an unnamed index and before a named label."""
+    numbers = list(first[0 if first[0] else 1 : -1])
+    unlike_data = len(first) >= _MIN_NUMBERED_COLUMNS or (
+        not labelled and all("." in row[-1] for row in body)
+    )
+    return unlike_data and bool(numbers) and numbers == [str(column) for column in range(len(numbers))]

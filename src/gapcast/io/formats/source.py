@@ -10,38 +10,88 @@ from pathlib import Path
 import pandas as pd
 
 from gapcast import settings
+from gapcast.arrays import Floats
 from gapcast.errors import InputError
 from gapcast.io.spelling import distinct_names
 from gapcast.memory import require_memory
 
-_BLOCK = 2**26
+# A gzip file is unpacked in steps of this size, so that one past the limit is refused early.
+_UNPACKED_BLOCK_BYTES = 2**26
+# The bytes, their decoded text and the cells are in memory together.
+_COPIES_OF_CONTENT = 3
 _SPLIT = "Split the file, or take a sample of its rows."
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+"""What `zipfile` raises for a damaged or encrypted archive."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """What the user said about a file, where the file itself may not.
+
+    Parameters
+    ----------
+    target : str, optional
+        The label column as the user typed it: a name, or a position from 1.
+    header : bool, optional
+        Whether the first row holds names. By default this is detected.
+    sheet : str, optional
+        The sheet of a workbook. By default, the one visible sheet that holds a table.
+    encoding : str, default="utf-8-sig"
+        The encoding of a text file.
+    labelled : bool, default=True
+        Whether the labels are known to be there, so that they can help to tell a header from data.
+
+    Examples
+    --------
+    >>> ReadOptions(target="species").labelled
+    True
+    """
+
     target: str | None = None
-    """The label column as the user typed it: a name, or a position from 1."""
     header: bool | None = None
     sheet: str | None = None
     encoding: str = "utf-8-sig"
     labelled: bool = True
-    """Whether the labels are known to be there, so that they can help to tell a header from data."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file's cells under distinct names, indexed by where each row stands in the file, from 1."""
+    """A file's cells, before anything is decided about their meaning.
+
+    Attributes
+    ----------
+    path : Path
+        The file.
+    cells : DataFrame
+        The columns under distinct names, indexed by each row's line or row number in the file. A column has
+        the type that the file gives it. Otherwise it is text as typed, and only an empty cell is null.
+    has_header : bool
+        Whether the file names its columns. If not, the names are positions from 1.
+    label : str or None
+        The label column, where the format itself says which that is.
+    omits_zeros : bool
+        Whether a column that the file does not mention is zero.
+    notes : tuple of str
+        Choices made in reading that the user should know of.
+    declared : bool
+        Whether the format declares every column's type, so that a column of text is meant as text.
+    weights : ndarray of shape (rows,) or None
+        The weight of each row, if the file gives any.
+
+    Examples
+    --------
+    >>> Table(Path("rows.csv"), pd.DataFrame({"size": ["1.5", "NA"]})).declared
+    False
+    """
 
     path: Path
     cells: pd.DataFrame
     has_header: bool = True
-    """If not, the names are positions from 1."""
     label: str | None = None
-    """The label column, where the format itself says which that is."""
     omits_zeros: bool = False
-    """Whether a column that the file does not mention is zero."""
     notes: tuple[str, ...] = ()
+    declared: bool = False
+    weights: Floats | None = None
 
 
 def name_cells(
@@ -54,6 +104,7 @@ def name_cells(
 
 
 def check_shape(path: Path, rows: int, columns: int, cell_bytes: int) -> None:
+    """Refuse a table past the limits, or too large for memory when reading takes `cell_bytes` a cell."""
     for count, limit, what in [(rows, settings.MAX_ROWS, "rows"), (columns, settings.MAX_COLUMNS, "columns")]:
         if count > limit:
             raise InputError(f"{path} has {count:,} {what}, and the limit is {limit:,}.")
@@ -61,11 +112,12 @@ def check_shape(path: Path, rows: int, columns: int, cell_bytes: int) -> None:
 
 
 def check_size(path: Path, unpacked: int) -> None:
+    """Refuse a file whose `unpacked` bytes are past the limit, or too many for memory."""
     if unpacked > settings.MAX_FILE_BYTES:
         raise InputError(
             f"{path} holds more than the limit of {settings.MAX_FILE_BYTES / 1e9:g} GB. {_SPLIT}"
         )
-    require_memory(3 * unpacked, _SPLIT)
+    require_memory(_COPIES_OF_CONTENT * unpacked, _SPLIT)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -77,7 +129,7 @@ def read_bytes(path: Path) -> bytes:
     blocks: list[bytes] = []
     try:
         with gzip.open(io.BytesIO(content)) as stream:
-            while block := stream.read(_BLOCK):
+            while block := stream.read(_UNPACKED_BLOCK_BYTES):
                 blocks.append(block)
                 check_size(path, sum(map(len, blocks)))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -95,9 +147,10 @@ def open_text(content: bytes, options: ReadOptions) -> io.TextIOWrapper:
 
 
 def zip_members(path: Path, content: bytes) -> list[str]:
+    """The names in a zip archive whose unpacked size is within the limit."""
     try:
         members = zipfile.ZipFile(io.BytesIO(content)).infolist()
-    except zipfile.BadZipFile as error:
+    except ZIP_ERRORS as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from error
     check_size(path, sum(member.file_size for member in members))
     return [member.filename for member in members]
