@@ -54,7 +54,8 @@ ARFF_HEADER = """% A survey
 """
 FRAGMENTS = [
     *(bytes([code]) for code in b"\0\xff\t\n\r \"'\\,;|:%#{}?@-+.e/<>&$("),
-    *"NA nan inf 1e999 -0 0 1,234 12% 31/02/2024 0001-01-01 9999-12-31 25:61 true qid:1 {2} {} '' ² ٣ \u2028".encode().split(),
+    *b"NA nan inf 1e999 -0 0 1,234 12% 31/02/2024 0001-01-01 9999-12-31 25:61 true qid:1 {2} {} ''".split(),
+    *map(str.encode, ["²", "\N{ARABIC-INDIC DIGIT THREE}", "\N{LINE SEPARATOR}"]),
 ]
 NUMBERS = [b"0", b"-1", b"255", b"16384", b"999999", b"1048576", b"2147483648", b"9" * 20, b"9" * 5000]
 # What a long line repeats. Between them they prolong a partial match of every pattern that reads files.

@@ -199,6 +199,7 @@ def _convert(path: Path, attribute: _Attribute, rows: _Rows, index: int) -> Any:
     omitted = rows.positions[index] < 0
     tokens = rows.tokens.take(pa.array(rows.positions[index], mask=omitted))
     tokens = pc.if_else(pc.is_in(tokens, pa.array(_GAPS, tokens.type)), None, tokens)
+    values: Any
     # A sparse row omits what Weka stores as zero: the first level, or the start of 1970.
     if attribute.kind == "numeric":
         values, expected = np.where(omitted, 0.0, _numbers(tokens)), "a number"

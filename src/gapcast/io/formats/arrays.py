@@ -4,6 +4,7 @@ import io
 import math
 import re
 import tokenize
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -69,8 +70,10 @@ def read_idx(path: Path, content: bytes) -> Table:
 
 def read_numpy(path: Path, content: bytes, options: ReadOptions) -> Table:
     try:
-        loaded = np.load(io.BytesIO(content), allow_pickle=False)
-        arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        # NumPy reads a file written by Python 2, but warns that it took longer.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            loaded = np.load(io.BytesIO(content), allow_pickle=False)
+            arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     # NumPy parses an array's header as Python source.
     except (*ZIP_ERRORS, MemoryError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
         raise InputError(

@@ -21,7 +21,7 @@ import pyarrow.csv
 
 from gapcast.arrays import Indices
 from gapcast.errors import InputError
-from gapcast.io.formats.layout import HEAD_ROWS, Layout, is_value
+from gapcast.io.formats.layout import HEAD_ROWS, ROW_NAMES_ADVICE, Layout, is_value
 from gapcast.io.formats.source import ReadOptions, Table, check_shape, open_text
 
 # The comma comes late because it is also a decimal mark, and the space because it is also part of text.
@@ -62,9 +62,14 @@ def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Table:
     # A decimal comma also makes each row a cell longer than the header, but R quotes its row names.
     may_have_row_names = separator != "," or all(line.startswith('"') for line in sniffed[-2:])
     layout = Layout.find(path, [row for _, row in head], options, may_have_row_names=may_have_row_names)
+    body, cells = head[layout.first_data_row :], None
+    if layout.names and _may_hide_row_names([row for _, row in body], layout.width, sniffed[-1], separator):
+        raise InputError(
+            f"{path}: its rows are one cell longer than its header, and end in an empty cell, so the columns "
+            f"may be shifted. {ROW_NAMES_ADVICE} Otherwise remove the separator at the end of each row."
+        )
     line_count = _count(content, "\n") + (not content.endswith(b"\n"))
     check_shape(path, line_count, layout.width, _CELL_BYTES)
-    body, cells = head[layout.first_data_row :], None
     if body and options.encoding.startswith("utf-8"):
         width = next((len(row) for _, row in body if row), 0)
         lines = np.arange(body[0][0], line_count + 1)
@@ -88,6 +93,21 @@ def _take_head(rows: Iterator[tuple[int, list[str]]]) -> list[tuple[int, list[st
         if filled == HEAD_ROWS:
             break
     return head
+
+
+def _may_hide_row_names(rows: list[list[str]], width: int, line: str, separator: str) -> bool:
+    """Whether rows that seem to end in a spare separator may be R's, numbered and with an empty last column.
+
+    `line` is one of them as typed. R quotes no number but the row's, and without quotes mostly uses tabs.
+    """
+    rows = [row for row in rows if row]
+    if not rows or any(len(row) != width + 1 or row[-1] for row in rows):
+        return False
+    first, *others = line.split(separator)
+    if re.fullmatch(r'"\d+"', first):
+        return any(map(is_value, others))
+    counts_from_one = all(row[0] == str(number) for number, row in enumerate(rows, 1))
+    return separator == "\t" and len(rows) > 1 and counts_from_one
 
 
 def _measurement_columns(rows: list[list[str]]) -> list[int]:

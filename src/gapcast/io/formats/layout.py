@@ -18,6 +18,7 @@ HEAD_ROWS = 200
 """How many rows that are not empty the layout is judged by."""
 UNNAMED_INDEX = "Unnamed: 0"
 """The name of a first column that has none in the header: pandas' index, or R's row names."""
+ROW_NAMES_ADVICE = "If the rows start with R's row names, write the file with col.names=NA."
 _VALUE = re.compile(r"[-+\N{MINUS SIGN}$€£]?[.,]?\d[-\d.,/: ]*([eE][-+]?\d+|%|T[\d:.Z+-]+)?")
 # Judging a header needs only some of a wide table's columns.
 _JUDGED_COLUMNS = 200
@@ -71,12 +72,9 @@ class Layout:
         if not rows:
             raise InputError(f"{path} is empty.")
         start = find_start(head, options.target) if start is None else start
-        named_rows_start = (
-            _find_header_without_row_names(rows, start, options) if may_have_row_names else None
-        )
-        if named_rows_start is not None:
-            names = ["", *rows[named_rows_start]]
-            return cls(named_rows_start, len(names), names, min(rows) < named_rows_start)
+        if may_have_row_names and (header := _find_short_header(rows, start, options)) is not None:
+            names = ["", *rows[header]]
+            return cls(header, len(names), names, has_title=min(rows) < header)
         first, *body = (row for index, row in rows.items() if index >= start)
         # Separators at the end of every row add no column.
         width = min(len(first), max(map(_extent, [first, *body])))
@@ -102,9 +100,12 @@ class Layout:
         if not _extent(row):
             return [""] * self.width
         if len(row) < self.width or _extent(row) > self.width:
+            cure = " Quote any cell that holds the separator." if len(row) > self.width else ""
+            if len(row) == self.width + 1 and line == self.first_data_row + 1:
+                cure += f" {ROW_NAMES_ADVICE}"
             raise InputError(
                 f"{path}: line {line} has {len(row)} cells, and the table from line {self.start + 1} has "
-                f"{self.width} columns."
+                f"{self.width} columns.{cure}"
             )
         return row[: self.width]
 
@@ -153,18 +154,24 @@ def _extent(row: Row) -> int:
     return next((index for index in range(len(row), 0, -1) if row[index - 1].strip()), 0)
 
 
-def _find_header_without_row_names(
-    rows: dict[int, list[str]], start: int, options: ReadOptions
-) -> int | None:
+def _find_short_header(rows: dict[int, list[str]], start: int, options: ReadOptions) -> int | None:
     """The position of a header as R's write.table writes it: one cell short, above distinct row names."""
-    # One name alone looks like a title, unless the file is known to have a header and this row cannot be it.
-    if options.header and len(rows.get(start - 1, ())) == 1 and is_value(rows[start][-1]):
-        start -= 1
-    header, *body = (row for index, row in rows.items() if index >= start)
+    width = len(rows[max(rows)])
+    position = max((index for index, row in rows.items() if len(row) != width), default=None)
+    if position is None or len(header := rows[position]) != width - 1:
+        return None
+    body = [row for index, row in rows.items() if index > position]
+    if position != start:
+        # It may be a title or an export's detail, above a table that has its own header or none.
+        alone_like_a_title = len(header) == 1 and not options.header
+        earlier_rows_of_table = any(len(row) >= width for index, row in rows.items() if index < position)
+        if alone_like_a_title or earlier_rows_of_table or not any(map(is_value, body[0][1:])):
+            return None
+    if _vote(body[0][1:], [row[1:] for row in body[1:]], None).for_header:
+        return None
     has_header = not any(map(is_value, header)) if options.header is None else options.header
-    one_short = {len(row) for row in body} == {len(header) + 1} and any(row[-1] for row in body)
     distinct_row_names = len({row[0] for row in body} - {""}) == len(body)
-    return start if has_header and one_short and distinct_row_names else None
+    return position if has_header and distinct_row_names and any(row[-1] for row in body) else None
 
 
 def _holds_name(row: Row, target: str | None) -> bool:

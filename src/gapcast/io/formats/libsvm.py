@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,7 +53,7 @@ def read_libsvm(path: Path, text: Iterable[str]) -> Table:
     return replace(table, omits_zeros=True, declared=False)
 
 
-def align_libsvm(table: Table, features: Sequence[str], target: str | None) -> pd.DataFrame:
+def align_libsvm(table: Table, features: list[str], target: str | None) -> pd.DataFrame:
     """A later LIBSVM file's cells under training's names, with zeros for the features that it omits."""
     # Then x1, x2, ... are that file's own indices, and it may have counted from 0 without using index 0.
     trained_on_libsvm = target == table.label

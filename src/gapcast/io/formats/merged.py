@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gapcast.io.formats.footprint import Range
@@ -30,6 +31,14 @@ class MergedRanges:
             raise ValueError("its merged ranges overlap")
         has_value = grid != ""
         self.values_in_row, self.used_columns = has_value.sum(axis=1), has_value.any(axis=0)
+
+    def spacer_rows(self) -> NDArray[np.bool_]:
+        """For each row, whether it only makes the row above it taller."""
+        covered = np.zeros(len(self.grid), dtype=bool)
+        for rows, _ in self.ranges:
+            covered[rows.start + 1 : rows.stop] = True
+        spacers: NDArray[np.bool_] = covered & (self.values_in_row == 0)
+        return spacers
 
     def fill_down(self) -> None:
         """Fill each range's first column. This is safe above the table too: a title stays one cell."""

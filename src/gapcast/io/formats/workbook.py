@@ -67,12 +67,16 @@ def read_workbook(path: Path, content: bytes, options: ReadOptions) -> Table:
     sheet.merged.fill_across(start)
     layout = Layout.find(path, sheet.head(), options, start=start)
     body = sheet.grid[layout.first_data_row :]
+    if remarks:
+        # The rows between the table and a remark below it were never written.
+        body = body[: np.flatnonzero((body != "").any(axis=1)).max(initial=-1) + 1]
     for row, column in np.argwhere(body[:, layout.width :] != ""):
         if _as_text(body[row, layout.width + column]).strip():
             cell = (layout.first_data_row + row, sheet.first_column + layout.width + column)
             raise footprint.stray_cell_error(path, sheet.name, cell)
     cells = pd.DataFrame(dict(enumerate(map(_as_column, body[:, : layout.width].T))))
     cells.index += layout.first_data_row + 1
+    cells = cells[~sheet.merged.spacer_rows()[cells.index - 1]]
     return layout.table(path, cells, "row", notes)
 
 
