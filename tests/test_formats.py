@@ -83,6 +83,7 @@ R_TABLE = '"a"\t"b"\t"label"\n"1"\t0.5\tNA\t"hi there"\n"2"\t1.5\t7\t"lo"\n"7"\t
     [
         *(R_TABLE.replace("\t", separator) for separator in "\t ,;"),
         R_TABLE.replace('"', ""),
+        R_TABLE.replace("\n", "\t\n"),
         "Exported\t2020-01-31\nBy me\n\n" + R_TABLE,
     ],
 )

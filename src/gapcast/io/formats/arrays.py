@@ -70,8 +70,8 @@ def read_idx(path: Path, content: bytes) -> Table:
 
 def read_numpy(path: Path, content: bytes, options: ReadOptions) -> Table:
     try:
-        # NumPy reads a file written by Python 2, but warns that it took longer.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        # NumPy warns of a header from Python 2 before reading it, and of an absurd shape before refusing it.
+        with warnings.catch_warnings(action="ignore"):
             loaded = np.load(io.BytesIO(content), allow_pickle=False)
             arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     # NumPy parses an array's header as Python source.

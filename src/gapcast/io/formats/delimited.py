@@ -63,7 +63,10 @@ def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Table:
     may_have_row_names = separator != "," or all(line.startswith('"') for line in sniffed[-2:])
     layout = Layout.find(path, [row for _, row in head], options, may_have_row_names=may_have_row_names)
     body, cells = head[layout.first_data_row :], None
-    if layout.names and _may_hide_row_names([row for _, row in body], layout.width, sniffed[-1], separator):
+    first_column_is_named = bool(layout.names and layout.names[0])
+    if first_column_is_named and _may_hide_row_names(
+        [row for _, row in body], layout.width, sniffed[-1], separator
+    ):
         raise InputError(
             f"{path}: its rows are one cell longer than its header, and end in an empty cell, so the columns "
             f"may be shifted. {ROW_NAMES_ADVICE} Otherwise remove the separator at the end of each row."

@@ -73,7 +73,7 @@ class Layout:
             raise InputError(f"{path} is empty.")
         start = find_start(head, options.target) if start is None else start
         if may_have_row_names and (header := _find_short_header(rows, start, options)) is not None:
-            names = ["", *rows[header]]
+            names = ["", *rows[header][: _extent(rows[header])]]
             return cls(header, len(names), names, has_title=min(rows) < header)
         first, *body = (row for index, row in rows.items() if index >= start)
         # Separators at the end of every row add no column.
@@ -171,7 +171,8 @@ def _find_short_header(rows: dict[int, list[str]], start: int, options: ReadOpti
         return None
     has_header = not any(map(is_value, header)) if options.header is None else options.header
     distinct_row_names = len({row[0] for row in body} - {""}) == len(body)
-    return position if has_header and distinct_row_names and any(row[-1] for row in body) else None
+    last_name_has_cells = any(row[_extent(header)] for row in body)
+    return position if has_header and distinct_row_names and last_name_has_cells else None
 
 
 def _holds_name(row: Row, target: str | None) -> bool:
