@@ -13,8 +13,6 @@ _WATCH = 0.6
 _PATIENCE = 50
 # Convex descent never amplifies an error, so its tolerances may be five times as loose.
 _CONVEX_STRICTNESS = 0.2
-# With many outputs, strides this much looser end as close to `exact` as those of two classes do.
-_SOFTMAX_STRICTNESS = 0.4
 # When errors add up, the strides are repeated this much more strictly, at most twice.
 _TIGHTENING, _TIGHTEST = 6, 36
 # ... but only if they saved this factor of gradients. Otherwise exact steps are the safer way.
@@ -45,9 +43,7 @@ class FastSolver(Resumable):
         self._gradients_at_origin = 0
         self._next_try = 2
         self._failures = 0
-        self._strictness = 1.0 if path.objective.runs.row_loss.classes == 2 else _SOFTMAX_STRICTNESS
-        if path.objective.model.convex:
-            self._strictness = _CONVEX_STRICTNESS
+        self._strictness = _CONVEX_STRICTNESS if path.objective.model.convex else 1.0
 
     def restore(self, snapshot: Snapshot) -> None:
         self._origin = self.path.copy() if snapshot["_origin"] else None

@@ -34,9 +34,10 @@ _LOSS_TOLERANCE = 1e-4
 _SOLVE_SHARE = 0.5
 # The estimated error of all strides together may reach these, well under what the solver promises.
 _TOTAL_TOLERANCE = 4e-3
-# This one is for each bit of a blind guess's loss. The estimate takes every error as a move along the
-# gradient, which overstates it the more, the more outputs there are.
 _TOTAL_LOSS_TOLERANCE = 6e-4
+# With many classes the loss falls steeply for a while, and a tolerance that suits that stretch is too tight
+# for the rest. So it is steered, within these factors, to keep the total error near this share of the most.
+_LOOSEST, _TIGHTEST, _AIMED_DRIFT = 0.4, 6.0, 0.6
 # Rounding in a gradient, in units of ε·G0²·‖w − w_0‖/√n. Values from 0.03 to 0.3 do equally well.
 _ROUNDING = 0.08
 # A stride whose equation takes more gradients than this is cheaper in two halves.
@@ -93,12 +94,12 @@ class BdfIntegrator(Resumable):
 
     _progress = (
         *("secants", "_moves", "_summed_moves", "_count", "_steps", "_position", "_strictness", "_span"),
-        *("_distance", "_slope", "_total_error", "_rejected", "drift", "_last_length"),
+        *("_distance", "_slope", "_total_error", "_rejected", "drift", "_last_length", "_base_strictness"),
     )
 
     def __init__(self, path: Path) -> None:
         self._model = path.objective.model
-        self._total_loss_tolerance = _TOTAL_LOSS_TOLERANCE * math.log2(path.objective.runs.row_loss.classes)
+        self._steered = path.objective.runs.row_loss.classes > 2
         self._resolution = torch.finfo(path.state.dtype).eps / math.sqrt(path.outputs.shape[-1])
         self.secants = Secants(self._model, path.state)
         # A ring: move number j is in row j % ORDER.
@@ -134,7 +135,7 @@ class BdfIntegrator(Resumable):
         """Begin an unbroken series of strides, with the tolerances divided by `strictness`."""
         self._position.copy_(path.state)
         self.secants.forget()
-        self._strictness = strictness
+        self._strictness = self._base_strictness = strictness
         self._span = _time(path.step + 2) - _time(path.step)
         self._distance = self._length(path.state)
         self._slope = self._length(path.gradient) + _TINY
@@ -244,8 +245,12 @@ class BdfIntegrator(Resumable):
         new_error = 2 * formula.error_share * np.sqrt(abs(products[:, _OFFSET, _OFFSET]))
         self._total_error = self._total_error * np.maximum(1, slope / self._slope) + new_error
         self._slope = slope
-        allowed = np.minimum(_TOTAL_TOLERANCE * self._distance, self._total_loss_tolerance / slope) + _TINY
+        allowed = np.minimum(_TOTAL_TOLERANCE * self._distance, _TOTAL_LOSS_TOLERANCE / slope) + _TINY
         self.drift = float((self._total_error / allowed).max())
+        if self._steered:
+            # Steeply, since errors that were made earlier cannot be taken back.
+            factor = np.clip(np.float64(self.drift / _AIMED_DRIFT) ** 3, _LOOSEST, _TIGHTEST)
+            self._strictness = self._base_strictness * float(factor)
 
     def _length(self, state: Tensor) -> Floats:
         return norm(self._model, state).cpu().numpy().astype(np.float64)
