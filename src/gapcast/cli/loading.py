@@ -1,6 +1,5 @@
 """From a request to training and test rows."""
 
-import csv
 import hashlib
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -9,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from gapcast.cli.request import DataRequest, FileRequest
-from gapcast.data.dataset import Dataset
+from gapcast.data.dataset import Dataset, split_sum
 from gapcast.data.images import IMAGE_SETS, load_images
-from gapcast.data.tables import Schema, find_column, find_columns, find_target, labelled_rows
+from gapcast.data.tables import Schema, find_column, find_columns, find_target, held_out_rows, labelled_rows
 from gapcast.errors import InputError
 from gapcast.io.formats import ReadOptions, Table, read_table
 
 
 @dataclass(frozen=True)
 class Job:
+    """The rows that a command trains and tests on, and how they were chosen."""
+
     name: str
     train: Dataset
     test: Dataset | None
@@ -29,6 +30,8 @@ class Job:
     chosen_classes: bool = False
     merged_classes: dict[str, list[Any]] = field(default_factory=dict)
     """Where --classes merged any: each new class's name, and the labels that it stands for."""
+    other_classes: list[Any] = field(default_factory=list)
+    """The training file's labels that --classes left out."""
 
     @property
     def eval_set(self) -> tuple[Any, Any] | None:
@@ -36,25 +39,28 @@ class Job:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.train.notes, *(self.test.notes if self.test else ())]
+        notes = [*self.train.notes, *(self.test.notes if self.test else ())]
+        if self.test and self.test.weights is not None:
+            notes.append("The test file's row weights are not used: each of its rows counts once.")
+        return notes
 
 
 def load_job(request: DataRequest, seed: int) -> Job:
+    """Read the training and test rows, and choose the classes and rows that were asked for."""
     images = request.source in IMAGE_SETS
     job = _read_images(request) if images else _read_tables(request)
-    train, test = job.train, job.test
-    merged = {}
+    train, merged, others = job.train, {}, None
     if request.classes is not None:
-        sets = train.find_class_sets(next(csv.reader([request.classes], skipinitialspace=True), []))
+        sets = train.find_class_sets(request.classes)
         classes = [label for labels in sets.values() for label in labels]
-        train = train.keep_classes(classes)
-        test = test and test.keep_classes(test.matching_classes(classes))
-        if len(classes) > len(sets):
-            merged, train, test = sets, train.merge_classes(sets), test and test.merge_classes(sets)
+        others = [label for label in train.classes if label not in classes]
+        merged = sets if len(classes) > len(sets) else {}
+        train = train.merge_classes(merged) if merged else train.keep_classes(classes)
     train.refuse_unusable_labels(is_class=train.target in job.keep)
-    if test and not len(test.labels):
-        raise InputError("The test set has no rows of the chosen classes.")
-    test = test and test.spelt_like(train)
+    test = job.test and job.test.with_classes(train.classes, merged, others)
+    if job.schema and request.test is not None:
+        table = read_like(job.schema, request.test, replace(request.file, sheet=None))
+        test = held_out_rows(table, train.target, train.classes, merged, others)
     if request.rows is not None:
         train = train.sample(request.rows, seed)
     if images:
@@ -65,10 +71,11 @@ def load_job(request: DataRequest, seed: int) -> Job:
         job,
         train=train,
         test=test,
-        identity=f"{job.identity} {options}",
+        identity=f"{job.identity} {request.test and _digest(request.test)} {options}",
         keep=keep,
         chosen_classes=request.classes is not None,
         merged_classes=merged,
+        other_classes=others or [],
     )
 
 
@@ -104,6 +111,7 @@ def _in_unit_interval(images: Dataset) -> Dataset:
 
 
 def _read_tables(request: DataRequest) -> Job:
+    """The training file alone. The test file's labels can be read only once the classes are chosen."""
     path = Path(request.source)
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give a file of rows, or one of: {', '.join(IMAGE_SETS)}.")
@@ -116,18 +124,9 @@ def _read_tables(request: DataRequest) -> Job:
     group = None if request.group is None else find_column(table, request.group)
     keep = [name for name in keep if name not in {*drop, group}]
     schema = Schema(tuple(table.cells.columns), target, table.has_header)
-    train, test = labelled_rows(table, target, drop, group), None
-    if request.test is not None:
-        other = read_like(schema, request.test, replace(request.file, sheet=None))
-        test = labelled_rows(other, target)
+    wanted = [part for entry in request.classes or () for part in split_sum(entry)]
     return Job(
-        path.name,
-        train,
-        test,
-        f"{_digest(path)} {request.test and _digest(request.test)}",
-        schema,
-        keep,
-        drop,
+        path.name, labelled_rows(table, target, drop, group, wanted), None, _digest(path), schema, keep, drop
     )
 
 

@@ -19,7 +19,9 @@ Data = Annotated[str, Argument(help="A file of labelled rows, or mnist, or fashi
 Target = Annotated[
     str | None, Option(help="The label column: a name, or a position from 1.  [default: last]")
 ]
-Classes = Annotated[str | None, Option(help="Use only these classes, such as 0,1, or merge them: 0-4,5-9.")]
+Classes = Annotated[
+    list[str] | None, Option(help="Use only these classes, such as 0,1, or merge them: 0-4,5-9. Repeatable.")
+]
 Test = Annotated[Path | None, Option(help="A file to measure the test loss on.")]
 Group = Annotated[str | None, Option(help="A column whose equal values mark related rows.")]
 Drop = Annotated[list[str] | None, Option(help="Leave out columns: a,b or 25-27. Repeatable.")]

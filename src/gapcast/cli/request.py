@@ -1,5 +1,6 @@
 """What a command was asked to read."""
 
+import csv
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +18,11 @@ class FileRequest:
 
 @dataclass(frozen=True)
 class DataRequest:
+    """Which rows, columns and classes to train on. The fields are the options of the same names."""
+
     source: str
     target: str | None
-    classes: str | None
+    classes: list[str] | None
     rows: int | None
     test: Path | None
     group: str | None
@@ -31,6 +34,13 @@ class DataRequest:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "DataRequest":
         """From a command's options."""
-        named = {name: given[name] for name in ("target", "classes", "rows", "test", "group", "data_dir")}
+        named = {name: given[name] for name in ("target", "rows", "test", "group", "data_dir")}
         file = FileRequest(given["header"], given["sheet"], given["encoding"])
-        return cls(given["data"], **named, drop=given["drop"] or [], keep=given["keep"] or [], file=file)
+        lists: dict[str, Any] = {name: given[name] or [] for name in ("drop", "keep")}
+        # Each --classes is a line of CSV, so that a name with a comma can be quoted.
+        classes = [name for typed in given["classes"] or () for name in _split_line(typed)]
+        return cls(given["data"], **named, **lists, classes=classes if given["classes"] else None, file=file)
+
+
+def _split_line(typed: str) -> list[str]:
+    return next(csv.reader([typed], skipinitialspace=True), [])

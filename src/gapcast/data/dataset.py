@@ -10,25 +10,51 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gapcast.arrays import Indices
+from gapcast.arrays import Floats, Indices
 from gapcast.errors import InputError, listing
+from gapcast.io.levels import Vocabulary
 from gapcast.io.spelling import label_key
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Rows with their labels, and what is known of where they came from.
+
+    Attributes
+    ----------
+    features : DataFrame or ndarray
+    labels : ndarray of shape (rows,)
+    target : str
+        The name of the label column.
+    notes : tuple of str
+        What the reader decided, for the summary.
+    groups : ndarray of shape (rows,) or None
+        Equal values mark related rows.
+    lines : ndarray of shape (rows,) or None
+        Where each row stands in its source, from 1: a file's line, or an image's number.
+    spellings : dict
+        If the classes are integers, how the file spells each one: {"7": "007"}.
+    unlabelled : int
+        How many of the file's rows were left out for want of a label.
+    weights : ndarray of shape (rows,) or None
+        The weight of each row, if the file gives any.
+
+    Examples
+    --------
+    >>> rows = Dataset(np.eye(3), np.array(["cat", "dog", "eel"]))
+    >>> rows.merge_classes(rows.find_class_sets(["Cat+dog", "eel"])).labels.tolist()
+    ['Cat+dog', 'Cat+dog', 'eel']
+    """
+
     features: Any
-    """A DataFrame or an array."""
     labels: NDArray[Any]
     target: str = "label"
     notes: tuple[str, ...] = ()
-    """What the reader decided, for the summary."""
     groups: NDArray[Any] | None = None
     lines: Indices | None = None
-    """Where each row stands in its source, from 1: a file's line, or an image's number."""
     spellings: dict[str, str] = field(default_factory=dict)
-    """How the file most often spells each class, under its `label_key`."""
     unlabelled: int = 0
+    weights: Floats | None = None
 
     def row_names(self, rows: Indices) -> Indices:
         return rows + 1 if self.lines is None else self.lines[rows]
@@ -56,31 +82,20 @@ class Dataset:
                 "or insist on this one with --keep."
             )
 
-    def find_classes(self, typed: Sequence[str]) -> list[Any]:
-        """The classes that a user means by `typed`."""
-        known = {label_key(label): label for label in self.classes}
-        for name in typed:
-            if label_key(name) not in known:
-                raise InputError(
-                    f"The training rows have no class {name!r}. Their classes are {listing(self.classes)}."
-                )
-        return [known[label_key(name)] for name in typed]
-
     def find_class_sets(self, typed: Sequence[str]) -> dict[str, list[Any]]:
         """The classes that each entry stands for: its own, or else several, as in "0-4" and "cat+dog"."""
-        known = {label_key(label): label for label in self.classes}
+        classes = self.classes
+        known = Vocabulary(map(str, classes))
 
         def members(entry: str) -> list[Any]:
-            if label_key(entry) not in known:
-                if len(parts := re.split(r"(?<=[^+\s])\s*\+", entry)) > 1:
+            if not (found := known.candidates(entry)):
+                if len(parts := split_sum(entry)) > 1:
                     return [label for part in parts for label in members(part)]
-                if span := re.fullmatch(r"\s*(-?\d+)\s*-\s*(-?\d+)\s*", entry):
-                    whole = {int(key): label for key, label in known.items() if re.fullmatch(r"-?\d+", key)}
-                    inside = [
-                        label for number, label in whole.items() if int(span[1]) <= number <= int(span[2])
-                    ]
-                    return inside or self.find_classes([entry])
-            return self.find_classes([entry])
+                if inside := _in_range(entry, classes):
+                    return inside
+            if len(found) != 1:
+                raise _no_such_class(entry, classes, found)
+            return [classes[found[0]]]
 
         sets = {entry.strip(): members(entry) for entry in typed}
         counts = Counter(label for labels in sets.values() for label in labels)
@@ -92,25 +107,39 @@ class Dataset:
 
     def merge_classes(self, sets: Mapping[str, Sequence[Any]]) -> "Dataset":
         """The rows of these sets of classes, each labelled with its set's name."""
-        names = {label_key(label): name for name, labels in sets.items() for label in labels}
-        found = {label: names[key] for label in self.classes if (key := label_key(label)) in names}
-        kept = self.keep_classes(list(found))
-        return replace(kept, labels=pd.Series(kept.labels).map(found).to_numpy(), spellings={})
-
-    def matching_classes(self, classes: Sequence[Any]) -> list[Any]:
-        """Those of another set's `classes` that occur here, as they are spelt here."""
-        keys = set(map(label_key, classes))
-        return [label for label in self.classes if label_key(label) in keys]
+        names = {label: name for name, labels in sets.items() for label in labels}
+        kept = self.keep_classes(list(names))
+        return replace(kept, labels=pd.Series(kept.labels).map(names).to_numpy(), spellings={})
 
     def keep_classes(self, classes: Sequence[Any]) -> "Dataset":
         return self._take(np.flatnonzero(pd.Index(self.labels).isin(classes)))
 
-    def spelt_like(self, other: "Dataset") -> "Dataset":
-        """These rows with `other`'s spelling of the labels."""
-        spelling = dict(zip(self.classes, other.find_classes(list(map(str, self.classes))), strict=True))
-        return replace(self, labels=pd.Series(self.labels).map(spelling).to_numpy())
+    def with_classes(
+        self, classes: Sequence[Any], merged: Mapping[str, Sequence[Any]], others: Sequence[Any] | None
+    ) -> "Dataset":
+        """These test rows under a run's `classes`, however they spell them.
+
+        `merged` gives the labels behind each class, if --classes merged any. `others` are the training file's
+        labels that --classes left out, whose rows are dropped. It is None if there was no such choice.
+        """
+        sets = merged or {label: [label] for label in classes}
+        chosen = [(member, label) for label, members in sets.items() for member in members]
+        labels = [*(member for member, _ in chosen), *(others or ())]
+        known, class_of = Vocabulary(map(str, labels)), {}
+        for label in self.classes:
+            found = known.candidates(str(label))
+            meanings = {chosen[position][1] if position < len(chosen) else None for position in found}
+            if len(meanings) > 1 or (not found and others is None):
+                raise _no_such_class(str(label), labels, found)
+            if meanings - {None}:
+                class_of[label] = meanings.pop()
+        if not class_of:
+            raise InputError("The test set has no rows of the chosen classes.")
+        kept = self.keep_classes(list(class_of))
+        return replace(kept, labels=pd.Series(kept.labels).map(class_of).to_numpy())
 
     def sample(self, rows: int, seed: int) -> "Dataset":
+        """So many random rows, with the classes in proportion."""
         if rows > len(self.labels):
             raise InputError(f"--rows is {rows:,}, but there are only {len(self.labels):,} rows.")
         if rows < len(self.classes):
@@ -126,7 +155,30 @@ class Dataset:
             labels=self.labels[rows],
             groups=groups,
             lines=lines,
+            weights=None if self.weights is None else self.weights[rows],
         )
+
+
+def split_sum(entry: str) -> list[str]:
+    """The parts of "cat+dog". The sign of "+1" joins nothing."""
+    return re.split(r"(?<=[^+\s])\s*\+", entry)
+
+
+def _in_range(entry: str, classes: Sequence[Any]) -> list[Any]:
+    """The classes that are whole numbers within an entry such as "0-4"."""
+    if not (span := re.fullmatch(r"\s*(-?\d+)\s*-\s*(-?\d+)\s*", entry)):
+        return []
+    whole = {label: int(key) for label in classes if re.fullmatch(r"-?\d+", key := label_key(label))}
+    return [label for label, number in whole.items() if int(span[1]) <= number <= int(span[2])]
+
+
+def _no_such_class(typed: str, classes: Sequence[Any], candidates: Sequence[int]) -> InputError:
+    if candidates:
+        alike = " or ".join(repr(classes[position]) for position in candidates)
+        return InputError(
+            f"The label {typed!r} may mean the class {alike}. Spell it as the training rows do."
+        )
+    return InputError(f"The training rows have no class {typed!r}. Their classes are {listing(classes)}.")
 
 
 def stratified_rows(labels: NDArray[Any], rows: int, seed: int) -> Indices:

@@ -1,26 +1,35 @@
 """From a file's table to labelled rows, and from a later file to the same columns."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from gapcast.data.dataset import Dataset
+from gapcast.data.labels import Names, gap_words_among_codes
 from gapcast.errors import InputError, listing
-from gapcast.io.cells import as_text, cell_error, distinct
+from gapcast.io.cells import cell_error, row_name
 from gapcast.io.formats import Table
 from gapcast.io.formats.layout import UNNAMED_INDEX, is_value
 from gapcast.io.formats.libsvm import align_libsvm
-from gapcast.io.spelling import MISSING, label_key, match_names
+from gapcast.io.spelling import label_key, match_names
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
+# So many classes are spelt out in an example of --classes.
+_EXAMPLE_CLASSES = 8
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The training file's columns, which later files must match."""
+    """The names and order of the training file's columns, which later files must match.
+
+    What each column holds is the matter of `gapcast.io.schema.FrameSchema`.
+    """
 
     names: tuple[str, ...]
     target: str | None
@@ -104,53 +113,120 @@ def find_target(table: Table, typed: str | None) -> str:
     return target
 
 
-def labelled_rows(table: Table, target: str, drop: Sequence[str] = (), group: str | None = None) -> Dataset:
-    cells = table.cells
-    if target not in cells.columns:
+def labelled_rows(
+    table: Table,
+    target: str,
+    drop: Sequence[str] = (),
+    group: str | None = None,
+    wanted: Collection[str] = (),
+) -> Dataset:
+    """The training rows that have a label. A word such as NA is one if it is a `wanted` class."""
+    column = _label_column(table, target)
+    codes = [] if _is_declared(table, column) else gap_words_among_codes(column)
+    labels = _read_names(table, column, [*wanted, *codes])
+    notes = labels.spellings.notes(target, "To merge them, join them with + in --classes.")
+    if codes and not wanted:
+        notes.append(
+            f"The label {codes[0]!r} is taken as a class, since it is written like the others. If it means "
+            "no label, list the other classes in --classes."
+        )
+    dataset = _dataset(table, target, labels, [*drop, *([group] if group else [])], notes)
+    if group is None:
+        return dataset
+    column = table.cells[group][labels.codes >= 0]
+    groups = _read_names(table, column, gap_words_among_codes(column))
+    if (groups.codes < 0).any():
+        place = row_name(column.index, int(groups.codes.argmin()))
+        raise InputError(f"{place}: the group column {group!r} is empty.")
+    notes = groups.spellings.notes(
+        group, "If they are one group, spell them alike, or its rows may be split."
+    )
+    return replace(dataset, groups=groups.as_classes()[0][groups.codes], notes=(*dataset.notes, *notes))
+
+
+def held_out_rows(
+    table: Table,
+    target: str,
+    classes: Sequence[Any],
+    merged: Mapping[str, Sequence[Any]],
+    others: Sequence[Any] | None,
+) -> Dataset:
+    """A test file's rows under a run's `classes`. The other arguments are as in `Dataset.with_classes`."""
+    members = [label for labels in merged.values() for label in labels]
+    # What is rare in this file may be a class of its own in training, so nothing is merged here.
+    labels = Names.read(_label_column(table, target), "none", list(map(str, [*classes, *members])))
+    rows = _dataset(table, target, labels, (), (), is_training=False)
+    return rows.with_classes(classes, merged, others)
+
+
+def _label_column(table: Table, target: str) -> pd.Series:
+    if target not in table.cells.columns:
         raise InputError(f"{table.path} lacks the label column {target!r}.")
-    labels, spellings = _clean_labels(cells[target])
-    if not spellings:
+    return table.cells[target]
+
+
+def _is_declared(table: Table, column: pd.Series) -> bool:
+    """Whether the file says that the column holds text or categories, which are then taken as they are."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    return table.declared and not table.omits_zeros and types.infer_dtype(column) == "string"
+
+
+def _read_names(table: Table, column: pd.Series, wanted: Collection[str]) -> Names:
+    if _is_declared(table, column):
+        return Names.read(column, "none", None)
+    # LIBSVM's labels are numbers, however they are written.
+    return Names.read(column, "all" if table.omits_zeros else "rare", wanted)
+
+
+def _dataset(
+    table: Table,
+    target: str,
+    labels: Names,
+    drop: Sequence[str],
+    notes: Sequence[str],
+    is_training: bool = True,
+) -> Dataset:
+    if not labels.names:
         raise InputError(f"{table.path}: the target column {target!r} holds no labels.")
-    has_label = labels.notna().to_numpy()
-    unlabelled = int(cells[~has_label].notna().any(axis=1).sum()) if not has_label.all() else 0
+    cells, has_label, unlabelled = table.cells, labels.codes >= 0, 0
     if not has_label.all():
-        cells, labels = cells[has_label], labels[has_label]
+        unlabelled = int(cells[~has_label].notna().any(axis=1).sum())
+        cells = cells[has_label]
     _refuse_rows_that_are_no_data(cells, target)
-    notes = [
-        f"Left out {unlabelled:,} of the rows of {table.path.name}: their label is empty, ?, NA or null."
-    ]
-    dataset = Dataset(
-        cells.drop(columns=list({target, *drop, *([group] if group else [])})),
-        np.array(labels.tolist(), dtype=None if isinstance(labels.iloc[0], int) else object),
+    features = cells.drop(columns=list({target, *drop}))
+    if not features.shape[1]:
+        raise InputError(f"{table.path} has no column to learn from.")
+    if unlabelled:
+        notes = [*notes, _unlabelled_note(table, labels, unlabelled, is_training)]
+    classes, spellings = labels.as_classes() if is_training else (np.array(labels.names, dtype=object), {})
+    if table.declared and is_training:
+        # The estimators parse plain text, and take a Categorical as it is.
+        features = features.astype(
+            {name: "category" for name, each in features.items() if _is_declared(table, each)}
+        )
+    return Dataset(
+        features,
+        classes[labels.codes[has_label]],
         target,
-        (*table.notes, *(notes if unlabelled else ())),
+        (*table.notes, *notes),
         lines=cells.index.to_numpy(),
         spellings=spellings,
         unlabelled=unlabelled,
+        weights=None if table.weights is None else table.weights[has_label],
     )
-    if not dataset.features.shape[1]:
-        raise InputError(f"{table.path} has no column to learn from.")
-    if group is None:
-        return dataset
-    groups, _ = _clean_labels(cells[group])
-    if groups.isna().any():
-        raise InputError(f"{cells.index.name} {groups.isna().idxmax()}: the group column {group!r} is empty.")
-    return replace(dataset, groups=groups.to_numpy())
 
 
-def _clean_labels(column: pd.Series) -> tuple[pd.Series, dict[str, str]]:
-    """One spelling per class, or integers if all labels are; and each class's commonest spelling."""
-    texts, codes = distinct(as_text(column))
-    typed = [text.strip() for text in texts.to_pylist()]
-    keys = list(map(label_key, typed))
-    counts = np.bincount(codes[codes >= 0], minlength=len(typed))
-    spellings: dict[str, str] = {}
-    for index in np.argsort(-counts, kind="stable"):
-        if keys[index] not in MISSING:
-            spellings.setdefault(keys[index], typed[index])
-    whole = all(re.fullmatch(r"-?\d{1,18}", key) for key in spellings)
-    classes = [(int(key) if whole else spellings[key]) if key in spellings else None for key in keys]
-    return pd.Series(np.array([*classes, None], dtype=object)[codes], column.index, dtype=object), spellings
+def _unlabelled_note(table: Table, labels: Names, rows: int, is_training: bool) -> str:
+    spellings = " or ".join(["empty", *labels.gap_words])
+    note = f"Left out {rows:,} of the rows of {table.path.name}: their label is {spellings}."
+    if not (labels.gap_words and is_training):
+        return note
+    word = labels.gap_words[-1]
+    example = ",".join(
+        [*labels.names[:_EXAMPLE_CLASSES], *["..."] * (len(labels.names) > _EXAMPLE_CLASSES), word]
+    )
+    return f"{note} To keep {word} as a class, name it with the others: --classes {shlex.quote(example)}"
 
 
 def _refuse_rows_that_are_no_data(cells: pd.DataFrame, target: str) -> None:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from gapcast import settings
@@ -25,30 +24,32 @@ def conventions(estimator: Any) -> dict[str, str]:
 
 
 def fit_encoder(estimator: Any, X: Any, y: Any) -> tuple[Encoder, Values, Any]:
-    """Also checks `y`, and sets scikit-learn's record of the input's columns."""
+    """The encoder of `X`, its values, and `y` once checked. Sets scikit-learn's record of the columns."""
     X, y = _pandas_if_frame(X), plain_labels(y)
+    # Under the paper's scalings no row may change another's features, and a constant is the user's bias term.
+    as_given = estimator.scaling != "auto"
     if isinstance(X, pd.DataFrame) and X.size:
         _check_shape(*X.shape)
         y = validate_data(estimator, y=y)
         if len(y) != len(X):
             raise InputError(f"X has {len(X):,} rows and y has {len(y):,}.")
         validate_data(estimator, X, y, skip_check_array=True)
-        # Under the paper's scalings a constant column is the user's own bias term.
         keep = () if estimator.keep is None else list(estimator.keep)
-        encoder, values = Encoder.fit_frame(X, keep, estimator.scaling != "auto", conventions(estimator))
+        encoder, values = Encoder.fit_frame(X, keep, as_given, conventions(estimator))
     else:
         X, y = validate_data(estimator, X, y, **_MATRIX)
         _check_shape(*X.shape)
-        values = Values(X.toarray() if sparse.issparse(X) else X)
-        encoder = Encoder.fit_matrix(values.matrix)
+        values = Values(Values(X).dense())
+        encoder = Encoder.fit_matrix(values.matrix, as_given)
     _check_shape(len(values), encoder.width)
     return encoder, values, y
 
 
 def read_rows(estimator: Any, encoder: Encoder, X: Any) -> Values:
+    """Check later rows, and read them as the training rows were read."""
     X = _pandas_if_frame(X)
     if not isinstance(X, Values | pd.DataFrame):
-        numeric = all(column.kind == "number" for column in encoder.columns)
+        numeric = encoder.schema.is_numeric
         X = validate_data(estimator, X, reset=False, **_MATRIX) if numeric else pd.DataFrame(X)
     values = encoder.read(X, conventions(estimator))
     if not len(values):

@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 
 from gapcast.arrays import Indices
+from gapcast.features.blocks import LevelBlock
 from gapcast.features.encoding import Encoder, Values
+from gapcast.features.outliers import MIN_DISTANCE
 
+# Enough rows to judge a column by.
 _SAMPLE_ROWS = 2000
 # A column gives the label away if it leaves this share of the confusion that an unrelated one would.
 _GIVEAWAY = 0.05
@@ -48,14 +51,20 @@ def _giveaways(encoder: Encoder, values: Values, labels: Indices) -> set[str]:
 def surprises(encoder: Encoder, values: Values) -> dict[str, list[str]]:
     """The columns of new rows that are unlike training's, under what is odd about them."""
     found: dict[str, list[str]] = {}
-    for column, cells in zip(encoder.used, values.matrix.T, strict=True):
-        gaps = np.isnan(cells)
-        if column.kind in ("category", "boolean"):
-            if gaps.any():
+    for column, block, cells in zip(encoder.used, encoder.blocks, values.dense().T, strict=True):
+        if isinstance(block, LevelBlock):
+            if (block.slots(cells) < 0).any():
                 found.setdefault("Rare, unseen or missing categories", []).append(column.name)
-        elif gaps.any() and not column.has_gaps:
+            continue
+        if not column.has_gaps and np.isnan(cells.min()):
             found.setdefault("Gaps where training had none", []).append(column.name)
-        sample, reach = cells[:: 1 + len(cells) // _SAMPLE_ROWS], column.high - column.low
-        if reach and np.mean((sample < column.low - reach) | (sample > column.high + reach)) > 0.5:
-            found.setdefault("Values mostly far outside the training range", []).append(column.name)
+        if span := block.high - block.low:
+            sample = cells[:: 1 + len(cells) // _SAMPLE_ROWS]
+            if 2 * np.count_nonzero((sample < block.low - span) | (sample > block.high + span)) > len(sample):
+                found.setdefault("Values mostly far outside the training range", []).append(column.name)
+            elif (
+                np.fmin.reduce(cells) < block.low - MIN_DISTANCE * span
+                or np.fmax.reduce(cells) > block.high + MIN_DISTANCE * span
+            ):
+                found.setdefault("Some values far outside the training range", []).append(column.name)
     return found

@@ -13,10 +13,27 @@ from gapcast.features.scaling import Scaler
 
 @dataclass(frozen=True)
 class Transformation:
+    """Reads, encodes and scales rows as the training rows were. It may be used from several threads.
+
+    Attributes
+    ----------
+    encoder : Encoder
+    scaler : Scaler
+
+    Examples
+    --------
+    >>> rows = np.array([[3.0, 4.0], [0.0, 2.0]])
+    >>> Transformation(Encoder.fit_matrix(rows), Scaler.fit("unit", rows)).transform(rows).tolist()
+    [[0.6, 0.8], [0.0, 1.0]]
+    """
+
     encoder: Encoder
     scaler: Scaler
 
     def transform(self, X: Any, conventions: Mapping[str, str] | None = None) -> Floats:
-        """`conventions` may give the "decimal" mark and the "date_order" for cells that are ambiguous."""
+        """The rows that the model sees, from a DataFrame, a matrix or `Values`.
+
+        `conventions` may give the "decimal" mark and the "date_order" for cells that are ambiguous.
+        """
         values = self.encoder.read(np.asarray(X) if isinstance(X, list) else X, conventions or {})
         return self.scaler.transform(self.encoder.expand(values))

@@ -1,7 +1,8 @@
-"""What each column of a table is, judged from its training values."""
+"""What training showed of one column, and how its later cells are read. No cell depends on another."""
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,186 +11,152 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api import types
 
-from gapcast.arrays import Floats, Indices
-from gapcast.errors import InputError
-from gapcast.io.cells import Reading, as_text, cell_error, distinct
-from gapcast.io.dates import days, from_serials, read_dates
-from gapcast.io.identifiers import is_free_text, numbers_identify, text_identifies, words
-from gapcast.io.numbers import read_numbers
-from gapcast.io.spelling import MISSING, label_key
-from gapcast.settings import MAX_CATEGORIES
+from gapcast.arrays import Floats
+from gapcast.io.booleans import read_booleans
+from gapcast.io.cells import Reading, Text, as_text, cell_error, distinct, matches
+from gapcast.io.conventions import settle_cells
+from gapcast.io.dates import DateParts, from_serials, read_iso
+from gapcast.io.dtypes import read_declared
+from gapcast.io.durations import DURATION, read_durations
+from gapcast.io.levels import Vocabulary, level_key
+from gapcast.io.numbers import CURRENCIES, read_numbers
 
 Kind = Literal["number", "date", "boolean", "category", "identifier", "free text", "constant", "empty"]
 USED: tuple[Kind, ...] = ("number", "date", "boolean", "category")
-
-_TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "0": 0.0}
-# A day, a week and a year.
-_CYCLES = (1.0, 7.0, 365.2425)
-# A category needs two rows, and this share of all rows, for a feature of its own.
-_RARE = 1 / 2000
-_EXPECTED = {"number": "a number such as 1234.5", "date": "a date such as 2024-01-31"}
+EXAMPLES = {
+    "number": "a number such as 1234.5",
+    "date": "a date such as 2024-01-31",
+    "boolean": "true or false, as in yes/no, t/f or 1/0",
+}
 
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a schema. A field that its kind has no use for keeps the default."""
+
     name: str
     kind: Kind
-    fill: float = 0.0
-    """What stands in for a gap."""
     has_gaps: bool = False
-    low: float = 0.0
-    high: float = 0.0
+    convention: str | None = None
+    """The decimal mark of numbers or the order of dates, if training showed it."""
     unit: str = ""
-    cycles: tuple[float, ...] = ()
-    """A date's periods, in days."""
+    """What stood beside the numbers, such as "kg" or "$"."""
+    numbers: Literal["binary", "whole", "any"] = "any"
+    """Whether the numbers were all 0 or 1, or all whole."""
+    largest: float = 0.0
+    """The largest absolute value, which tells percentages from shares."""
+    first_year: int = 0
+    """A two-digit year falls in the hundred years from this one."""
     levels: tuple[str, ...] = ()
-    """A category's common values, as `label_key` spells them. A gap is ""."""
-    shares: tuple[float, ...] = ()
-    """The share of rows at each level, and then of the rarer values together if there were any."""
+    """A category's values. An empty cell is ""."""
 
-    def read(self, cells: pd.Series) -> Reading:
-        """A number for each row: for a category, the position of its level, or NaN for any other value."""
+    def read(self, cells: pd.Series, convention: str | None, in_doubt: bool = False) -> tuple[Floats, bool]:
+        """A number for each cell, and whether any cell went against the decimal mark or date order.
+
+        Gaps and unseen levels are NaN, and a known level is its position. An ambiguous cell follows
+        `convention`, and is refused if that is None or `in_doubt`.
+        """
         if self.kind == "category":
-            return _look_up(cells, {level: float(code) for code, level in enumerate(self.levels)})
+            return self._read_levels(cells), False
+        # Where training had fractions and showed no mark, 1.234 is one more of them.
+        is_assumed = convention is None and (self.kind, self.numbers) == ("number", "any")
+        convention = None if in_doubt else "." if is_assumed else convention
+        reading = self._read_values(cells, convention)
+        if reading.unparsed_mask.any():
+            expected = f"numbers in {self.unit!r}" if self.unit else EXAMPLES[self.kind]
+            problem = f"where training had {expected}. Correct it or leave it empty."
+            raise cell_error(cells, int(reading.unparsed_mask.argmax()), problem)
+        values, against = settle_cells(cells, reading, convention, is_assumed)
+        refuse_infinities(cells, values)
+        if self.unit == "%":
+            self._refuse_bare_percentages(cells, values)
+        return values, against
+
+    def _read_values(self, cells: pd.Series, convention: str | None) -> Reading:
+        if declared := read_declared(cells):
+            return self._convert(*declared)
+        text = as_text(cells)
         if self.kind == "boolean":
-            return _look_up(cells, _TRUTH)
-        kind, reading = _read_typed(cells) or ("number", read_numbers(as_text(cells)))
-        if self.kind == "date" and kind == "number":
-            serials = None if reading.strays.any() else from_serials(reading.first)
-            reading = read_dates(as_text(cells)) if serials is None else Reading({None: serials})
-        elif self.kind != kind:
-            reading = Reading(reading.values, cells.notna().to_numpy())
-        if reading.strays.any() and (self.kind, self.low, self.high) == ("number", 0, 1):
-            truths = _look_up(cells, _TRUTH)
-            if reading.strays.sum() == cells.count() and not np.isnan(truths.first[reading.strays]).any():
-                reading = truths
-        if reading.strays.any():
-            problem = f"where training had {_EXPECTED[self.kind]}. Correct it or leave it empty."
-            raise cell_error(cells, int(reading.strays.argmax()), problem)
-        # 45% is read as 0.45, which is wrong for a column that training had as 45.
-        as_share = reading.unit == "%" and self.high > 1
-        if reading.unit and reading.unit != self.unit and (self.unit or as_share):
-            first = int(np.isnan(reading.first).argmin())
-            raise cell_error(
-                cells, first, f"where training had numbers in {self.unit or 'no unit'!r}. Convert them."
-            )
-        return reading
+            return read_booleans(text)
+        if self.kind == "date":
+            if (values := read_iso(text)) is not None:
+                return Reading.complete(values)
+            reading = DateParts.split(text).read(self.first_year)
+        else:
+            reading = read_numbers(text, self._units, convention)
+        return self._with_other_spellings(reading, text) if reading.unparsed_mask.any() else reading
 
-    @classmethod
-    def of_values(cls, name: str, kind: Kind, values: Floats, keep: bool, keep_constant: bool) -> "Column":
-        """Describe a column of numbers, dates or booleans."""
-        present = values[~np.isnan(values)]
-        if not len(present):
-            return cls(name, "empty")
-        low, high, has_gaps = float(present.min()), float(present.max()), len(present) < len(values)
-        if low == high and not (has_gaps or keep or keep_constant):
-            return cls(name, "constant")
-        if kind == "number" and not keep and numbers_identify(name, present):
-            return cls(name, "identifier")
-        cycles = _cycles(present) if kind == "date" else ()
-        return cls(name, kind, float(np.median(present)), has_gaps, low, high, cycles=cycles)
+    def _convert(self, declared: str, values: Floats) -> Reading:
+        """Values of a declared type as this column's kind."""
+        converted = np.full_like(values, np.nan)
+        if declared == self.kind or (self.kind == "number" and declared != "date"):
+            return Reading.complete(values)
+        if (declared, self.kind) == ("number", "date"):
+            converted = from_serials(values)
+        elif (declared, self.kind) == ("number", "boolean"):
+            converted = np.where((values == 0) | (values == 1), values, np.nan)
+        return Reading({None: converted}, np.isnan(converted) & ~np.isnan(values))
 
-    @classmethod
-    def of_text(cls, cells: pd.Series, keep: bool) -> "Column":
-        name = str(cells.name)
+    def _with_other_spellings(self, reading: Reading, text: Text) -> Reading:
+        """Try the unparsed cells as a spreadsheet's serial dates, as durations, or as true and false."""
+        rest = pc.if_else(pa.array(reading.unparsed_mask), text, None)
+        if self.kind == "date":
+            # Five digits leave no doubt about a mark after them.
+            rest = pc.if_else(pa.array(matches(rest, r"^\s*\d{5}([.,]\d*)?\s*$")), rest, None)
+            found = from_serials(read_numbers(pc.replace_substring(rest, ",", "."), (), ".").first)
+        elif self.unit == DURATION:
+            found = read_durations(rest).first
+        elif self.numbers == "binary":
+            found = read_booleans(rest).first
+        else:
+            return reading
+        values = {key: np.where(reading.unparsed_mask, found, each) for key, each in reading.values.items()}
+        return Reading(values, reading.unparsed_mask & np.isnan(found))
+
+    @property
+    def _units(self) -> tuple[str, ...]:
+        """What may stand beside a later number. 45% is 0.45, which is wrong where training had 45."""
+        if self.unit:
+            return (self.unit,)
+        return CURRENCIES if self.largest > 1 else (*CURRENCIES, "%")
+
+    def _refuse_bare_percentages(self, cells: pd.Series, values: Floats) -> None:
+        """Where training had 45%, a later 0.45 is the same, and 45 is a hundred times too large."""
+        too_large = abs(values) > max(1, 2 * self.largest)
+        if too_large.any() and (bare := too_large & ~matches(as_text(cells), "[%\uff05]")).any():
+            raise cell_error(cells, int(bare.argmax()), "where training had percentages. Add the % sign.")
+
+    def _read_levels(self, cells: pd.Series) -> Floats:
         texts, codes = distinct(as_text(cells))
-        counts = np.bincount(codes + 1, minlength=len(texts) + 1)
-        # Mostly different texts are judged as they stand: there may be millions.
-        if len(texts) <= 2 * MAX_CATEGORIES:
-            tally = Counter[str]()
-            for key, count in zip(["", *map(_level, texts.to_pylist())], counts.tolist(), strict=True):
-                tally[key] += count
-            gaps = tally.pop("")
-            texts, counts = list(tally), np.array([gaps, *tally.values()])
-        if not len(texts):
-            return cls(name, "empty")
-        if len(texts) == 1 and not counts[0]:
-            return cls(name, "constant")
-        if not keep:
-            if is_free_text(name, np.asarray(pc.count_substring(texts, " ")) + 1, counts[1:]):
-                return cls(name, "free text")
-            if text_identifies(name, counts[1:]):
-                return cls(name, "identifier")
-        if len(texts) > MAX_CATEGORIES:
-            raise InputError(
-                f"Column {name!r} has {len(texts):,} categories, and the limit is {MAX_CATEGORIES:,}. "
-                "Merge some, or leave the column out with --drop."
-            )
-        return cls._category(name, ["", *texts], counts)
+        spellings = [*texts.to_pylist(), ""]
+        if types.is_numeric_dtype(cells.dtype) and self._alike_keys:
+            lost = np.array([level_key(text) in self._alike_keys for text in spellings])[codes]
+            if lost.any():
+                problem = (
+                    "a number that training spelt in several ways, each a level. Pass the column as text."
+                )
+                raise cell_error(cells, int(lost.argmax()), problem)
+        return np.array([self._find_level(text) for text in spellings], dtype=float)[codes]
 
-    @classmethod
-    def _category(cls, name: str, texts: list[str], counts: Indices) -> "Column":
-        rows = int(counts.sum())
-        common = counts >= max(2, _RARE * rows)
-        levels = dict(sorted((texts[index], int(counts[index])) for index in np.flatnonzero(common)))
-        rare = [rest] if (rest := int(counts[~common].sum())) else []
-        shares = tuple(count / rows for count in (*levels.values(), *rare))
-        return cls(name, "category", has_gaps=bool(counts[0]), levels=tuple(levels), shares=shares)
+    def _find_level(self, text: str) -> int | None:
+        position = self._vocabulary.find(text)
+        return self._gap_level if position is None and not level_key(text) else position
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.levels)
+
+    @cached_property
+    def _gap_level(self) -> int | None:
+        """The level of a gap that is spelt in a new way. pandas, for one, reads "NA" as an empty cell."""
+        return next((position for position, level in enumerate(self.levels) if not level_key(level)), None)
+
+    @cached_property
+    def _alike_keys(self) -> set[str]:
+        return {key for key, count in Counter(map(level_key, self.levels)).items() if key and count > 1}
 
 
-def interpret(cells: pd.Series, keep: bool) -> tuple[Kind, Reading] | None:
-    """A training column as numbers, dates or booleans, or None if it is other text."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        return None
-    if types.is_bool_dtype(cells.dtype):
-        return "boolean", _look_up(cells, _TRUTH)
-    kind, reading = _read_typed(cells) or ("number", read_numbers(as_text(cells)))
-    if not reading.strays.any():
-        named_date = kind == "number" and "date" in words(str(cells.name)).split()
-        serials = from_serials(reading.first) if named_date else None
-        return (kind, reading) if serials is None else ("date", Reading({None: serials}))
-    texts, codes = distinct(as_text(cells))
-    if len(texts) < 50 and set(map(_level, texts.to_pylist())) <= {"", *_TRUTH}:
-        return "boolean", _look_up(cells, _TRUTH)
-    dates = read_dates(as_text(cells))
-    if not dates.strays.any():
-        return "date", dates
-    for expected, attempt in [("number", reading), ("date", dates)]:
-        if not keep and _has_typos(attempt, codes):
-            problem = (
-                f"where the other rows have {_EXPECTED[expected]}. Correct it or leave it empty, leave the "
-                "column out with --drop, or take its values as categories with --keep."
-            )
-            raise cell_error(cells, int(attempt.strays.argmax()), problem)
-    return None
-
-
-def _has_typos(reading: Reading, codes: Indices) -> bool:
-    """Whether these are measurements with a few words among them, and not categories such as 1, 2, 3+."""
-    readable = ~np.isnan(reading.first)
-    values, strays = (len(np.unique(codes[rows])) for rows in (readable, reading.strays))
-    return values > max(10, 5 * strays) or bool(reading.strays.sum() == 1 < readable.sum())
-
-
-def _read_typed(cells: pd.Series) -> tuple[Kind, Reading] | None:
-    if isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.kind in "mM":
-        cells = pa.array(cells).to_pandas(date_as_object=False)
-    if cells.dtype == object and types.infer_dtype(cells) in ("decimal", "timedelta"):
-        cells = cells.astype(float) if types.infer_dtype(cells) == "decimal" else pd.to_timedelta(cells)
-    if types.is_datetime64_any_dtype(cells.dtype):
-        return "date", Reading({None: days(cells)})
-    if types.is_timedelta64_dtype(cells.dtype):
-        # In days, as spreadsheets hold them.
-        cells = cells.dt.total_seconds() / 86_400
-    if types.is_complex_dtype(cells.dtype):
-        raise InputError(f"Column {cells.name!r} holds complex numbers. Split it into two real columns.")
-    if types.is_numeric_dtype(cells.dtype):
-        return "number", Reading({None: cells.to_numpy(np.float64, na_value=np.nan)})
-    return None
-
-
-def _level(text: str) -> str:
-    key = label_key(text)
-    return "" if key in MISSING else key
-
-
-def _look_up(cells: pd.Series, known: dict[str, float]) -> Reading:
-    texts, codes = distinct(as_text(cells))
-    values = np.array([known.get(_level(text), np.nan) for text in [*texts.to_pylist(), ""]])
-    return Reading({None: values[codes]})
-
-
-def _cycles(moments: Floats) -> tuple[float, ...]:
-    """The periods that the dates cover three times over, at more than one point of the period."""
-    covered = [period for period in _CYCLES if np.ptp(moments) >= 3 * period]
-    return tuple(period for period in covered if abs(np.exp(2j * np.pi * moments / period).mean()) < 0.999)
+def refuse_infinities(cells: pd.Series, values: Floats) -> None:
+    """Name the first of `cells` whose value is infinite."""
+    if (infinite := np.isinf(values)).any():
+        raise cell_error(cells, int(infinite.argmax()), "which is infinite. Correct it or leave it empty.")

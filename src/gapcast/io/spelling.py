@@ -10,7 +10,10 @@ MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 
 
 def label_key(label: object) -> str:
-    """What makes two labels one class: "Yes" and " yes." agree, and so do "+1", "1" and "1.0"."""
+    """What spellings of one label share: "Yes" and " yes." agree, and so do "+1", "1" and "1.0".
+
+    Different labels may share it too, as "1.1" and "1.10" do. `levels.Spellings` tells the two cases apart.
+    """
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
     text = text.removesuffix(".") or text
     # Python reads "1_2" as twelve.
@@ -33,6 +36,8 @@ def _name_key(name: str) -> str:
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     """Each wanted name's position: as spelt, or else if just one differs only in case and spacing."""
     exact = {name: position for position, name in enumerate(names)}
+    if all(name in exact for name in wanted):
+        return [exact[name] for name in wanted]
     taken = set(wanted)
     spare = [(_name_key(name), position) for position, name in enumerate(names) if name not in taken]
     counts = Counter(key for key, _ in spare)
