@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Group
 from rich.padding import Padding
@@ -15,8 +14,7 @@ from gapcast.cli.loading import read_like
 from gapcast.cli.opening import features_for, open_run, schema_of
 from gapcast.cli.request import FileRequest
 from gapcast.cli.terminal import plain_console, print_json, progress_bar
-from gapcast.data.dataset import Dataset
-from gapcast.data.tables import labelled_rows
+from gapcast.data.tables import held_out_rows
 from gapcast.errors import InputError
 from gapcast.estimators.base import DescentClassifier
 
@@ -59,14 +57,14 @@ def _test_rows(classifier: DescentClassifier, path: Path, request: FileRequest) 
         raise InputError(
             f"This run does not know its label column, so {path} must have just one other column."
         )
-    rows = labelled_rows(table, schema.target or others[0])
-    if merged := dict(classifier.source_.get("merged_classes", ())):
-        rows = rows.merge_classes(merged)
-    elif classifier.source_.get("chosen_classes"):
-        rows = rows.keep_classes(rows.matching_classes(list(classifier.classes_)))
-    if not len(rows.labels):
-        raise InputError("The test set has no rows of the run's classes.")
-    rows = rows.spelt_like(Dataset(np.zeros(0), classifier.classes_))
+    source = classifier.source_
+    rows = held_out_rows(
+        table,
+        schema.target or others[0],
+        classifier.classes_.tolist(),
+        dict(source.get("merged_classes", ())),
+        source.get("other_classes", []) if source.get("chosen_classes") else None,
+    )
     return features_for(classifier, rows.features), rows.labels
 
 

@@ -74,7 +74,7 @@ def _as_typed(path: Path, name: str, multiple: bool, value: Any) -> str | list[s
         raise InputError(f"{path}: {name!r} takes a value or a list, not a table.")
     typed = [str(each) for each in (value if isinstance(value, list) else [value])]
     if name == "classes" and isinstance(value, list):
-        return ",".join('"{}"'.format(each.replace('"', '""')) for each in typed)
+        return ['"{}"'.format(each.replace('"', '""')) for each in typed]
     if multiple and (typed or name not in settings.AXES):
         return typed
     if len(typed) != 1:

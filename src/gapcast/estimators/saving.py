@@ -16,15 +16,13 @@ import torch
 from gapcast.devices import available_devices
 from gapcast.errors import InputError
 from gapcast.estimators.record import TrainingRecord
-from gapcast.features.encoding import Encoder
-from gapcast.features.scaling import Scaler
 from gapcast.features.transformation import Transformation
 from gapcast.forecast.estimate import Forecast
-from gapcast.io.columns import Column
 from gapcast.settings import Architecture
 from gapcast.store.folder import damaged, read_run, write_run
 from gapcast.store.spreadsheet import write_csv
 from gapcast.store.staging import Writer
+from gapcast.store.transformation import describe_transformation, migrate_transformation, read_transformation
 from gapcast.theory.gap import GapFormulas
 from gapcast.theory.held_out import HeldOut
 
@@ -162,8 +160,7 @@ def _with_tuples(kind: Callable[..., Any], saved: dict[str, Any]) -> Any:
 
 
 def _read_transformation(saved: dict[str, Any]) -> Transformation:
-    columns = tuple(_with_tuples(Column, column) for column in saved["encoder"]["columns"])
-    return Transformation(Encoder(**saved["encoder"] | {"columns": columns}), Scaler(**saved["scaler"]))
+    return read_transformation(migrate_transformation(saved) if "encoder" in saved else saved)
 
 
 def _same(value: Any) -> Any:
@@ -176,7 +173,7 @@ _CODECS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     **dict.fromkeys(["classes_", "feature_names_in_"], (_write_values, _read_values)),
     **dict.fromkeys(["history_", "suspects_", "columns_"], (_write_frame, _read_frame)),
     "architecture_": (Architecture._asdict, partial(_with_tuples, Architecture)),
-    "scaler_": (_same, _read_transformation),
+    "scaler_": (describe_transformation, _read_transformation),
     "forecast_": (_same, partial(_with_tuples, Forecast)),
     "formulas_": (_same, partial(_with_tuples, GapFormulas)),
     "held_out_": (_same, partial(_with_tuples, HeldOut)),
