@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from commands import fit_json, gapcast, predictions
 from numpy.testing import assert_array_equal
 from samples import mixed_table
 from sklearn.datasets import dump_svmlight_file
 
 from gapcast import InputError, settings
+from gapcast.cli.loading import load_job
+from gapcast.cli.request import DataRequest, FileRequest
 from gapcast.data.tables import find_columns, find_target, labelled_rows
 from gapcast.features.encoding import Encoder
 from gapcast.io.formats import ReadOptions, read_table
@@ -84,7 +87,7 @@ def as_arff(table, path):
         "numeric",
         "integer",
         "{red,green,'sky blue'}",
-        "string",
+        "{True,False}",
         "date",
         "string",
         "string",
@@ -123,7 +126,9 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_mixed_table_gives_the_same_features_however_it_is_saved(name):
     table, path = mixed_table(), Path("table.xlsx" if "xlsx" in name else "table")
-    encoder, values = Encoder.fit_frame(table.drop(columns="kind"), (), False, {})
+    # ARFF has no booleans.
+    columns = table.drop(columns="kind").astype({"member": "category"} if name == "arff" else {})
+    encoder, values = Encoder.fit_frame(columns, (), False, {})
     WRITERS[name](table, path)
     dataset, _, features = read(path=path)
     assert_array_equal(features, encoder.expand(values))
@@ -181,6 +186,7 @@ AMBIGUOUS_DATES = "day,label\n01/02/2024,a\n03/02/2024,b\n"
         ("day,label\n13/02/2024,a\n14/02/2024,b\n02/15/2024,b\n", "line 4: column 'day'"),
         ("x;label\n1,234;a\n2,500;b\n", "--decimal"),
         ("x;label\n1.234;a\n950;b\n", "--decimal"),
+        ("x;label\n1.234;a\n1,234;b\n", "--decimal"),
         ("x;y;z;label\n1.234;0,5;0.5;a\n2.500;1;1;b\n", "--decimal"),
         ("1 1:2 2:3\n\n0 1:x\n1 1:1\n", "line 3 is not well-formed LIBSVM"),
         ("1 1:2\n0 99999999:1\n", "the limit is 1,000,000"),
@@ -237,6 +243,96 @@ def test_several_columns_are_a_list_or_a_range():
 def test_labels_that_look_alike_are_one_class():
     dataset, _, _ = read("x,y\n1,red fox\n2,red fox\n3,Red\xa0 fox.\n4,caf\xe9\n5,caf\xe9\n6,cafe\u0301\n")
     assert dataset.classes == ["caf\xe9", "red fox"]
+
+
+def write_labels(name, labels, **columns):
+    pd.DataFrame({"x": np.arange(len(labels)) / 8, **columns, "y": labels}).to_csv(name, index=False)
+
+
+def job_of(labels, test=None, classes=None, group=None, **columns):
+    write_labels("train.csv", labels, **columns)
+    if test:
+        write_labels("test.csv", test)
+    file = FileRequest(True, None, "utf-8")
+    request = DataRequest(
+        "train.csv", "y", classes, None, test and Path("test.csv"), group, [], [], None, file
+    )
+    return load_job(request, seed=0)
+
+
+@pytest.mark.parametrize(
+    "names", [["0117", "117", "4516"], ["1.1", "1.10", "1.2"], ["CM7", "Cm7", "G"], ["BB", "Bb", "bb"]]
+)
+def test_common_labels_that_look_alike_stay_apart(names):
+    test = [names[0]] * 30 + names
+    job = job_of(names * 10, test, group="g", g=names * 10)
+    assert (job.train.labels.tolist(), job.test.labels.tolist()) == (names * 10, test)
+    assert len(set(job.train.groups)) == 3
+    assert sum("kept apart" in note for note in job.notes) == 2
+    chosen = job_of(names * 10, test, classes=names[1:])
+    assert (chosen.train.classes, chosen.test.labels.tolist()) == (names[1:], names[1:])
+
+
+def test_a_rare_misspelling_is_merged_and_reported():
+    job = job_of(["yes", "no"] * 20 + ["Yes", "Yes"], group="g", g=["p1", "p2"] * 20 + ["P1", "p3"])
+    assert (job.train.classes, set(job.train.groups)) == (["no", "yes"], {"p1", "p2", "p3"})
+    assert ["'Yes' as 'yes'" in job.notes[0], "'P1' as 'p1'" in job.notes[1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("training", "test"),
+    [(["cat", "dog"], ["CAT", "Dog."]), ([1, 2], ["1.0", "+2"]), (["True", "False"], ["1", "no"])],
+)
+def test_test_labels_may_be_spelt_in_another_way(training, test):
+    assert job_of(training * 5, test).test.labels.tolist() == training
+
+
+@pytest.mark.parametrize("options", [{"test": ["cm7"]}, {"classes": ["cm7", "G"]}])
+def test_a_label_that_is_like_two_classes_is_refused(options):
+    with pytest.raises(InputError, match="'cm7' may mean the class 'CM7' or 'Cm7'"):
+        job_of(["CM7", "Cm7", "G"] * 5, **options)
+
+
+def test_na_is_a_class_among_codes_or_when_named():
+    regions = job_of(["EU", "APAC", "NA"] * 5 + ["?"], ["NA", "EU", "?"])
+    assert (regions.train.classes, regions.test.labels.tolist()) == (["APAC", "EU", "NA"], ["NA", "EU"])
+    assert job_of(["EU", "APAC", "NA"] * 5, ["NA", "EU"], ["EU", "APAC"]).test.labels.tolist() == ["EU"]
+    for answers in (["no", "yes"], ["NO", "YES"], ["high", "low"]):
+        job = job_of([*answers, "NA"] * 5)
+        assert (job.train.classes, job.train.unlabelled) == (answers, 5)
+        assert f"--classes {','.join(answers)},NA" in job.notes[0]
+        assert job_of([*answers, "NA"] * 5, classes=[*answers, "NA"]).train.unlabelled == 0
+
+
+def test_predictions_and_audits_keep_alike_classes_apart():
+    names = ["0117", "117", "4516", "04516"]
+    write_labels("rows.csv", np.repeat(names, 10))
+    result = fit_json("rows.csv", "--classes", "0117", "--classes", "117,4516", "--steps", 5, "--out", "run")
+    assert result["classes"] == names[:3]
+    assert list(predictions("run", "rows.csv"))[2:] == [f"probability_{name}" for name in names[:3]]
+    assert "in 30 rows" in gapcast("audit", "run", "--test", "rows.csv", "--json").stdout
+
+
+def test_what_a_file_declares_is_never_merged_or_retyped():
+    codes, labels = ["10", "20"] * 20 + ["010"] * 2, ["a"] * 39 + ["A", "NA", "NA"]
+    pd.DataFrame({"code": codes, "price": [f"{row}.5" for row in range(42)], "y": labels}).to_parquet("a")
+    rows = "".join(f"{code},{label}\n" for code, label in zip(codes, labels, strict=True))
+    Path("b").write_text(
+        f"@relation r\n@attribute code {{10,20,010}}\n@attribute y {{a,A,NA}}\n@data\n{rows}"
+    )
+    for name in "ba":
+        dataset, encoder, features = read(path=Path(name))
+        assert (dataset.labels.tolist(), features.sum(0).tolist()) == (labels, [2, 20, 20])
+    assert "'price' looks like numbers, but is declared as text" in encoder.notes[0]
+
+
+def test_row_weights_follow_their_rows():
+    rows = "1,a,{2}\n2,?,{3}\n3,b\n4,c,{5}\n"
+    dataset, _, _ = read(f"@relation r\n@attribute x real\n@attribute y {{a,b,c}}\n@data\n{rows}")
+    assert (dataset.weights.tolist(), dataset.keep_classes(["b", "c"]).weights.tolist()) == (
+        [2, 1, 5],
+        [1, 5],
+    )
 
 
 def test_a_numbered_header_is_read_as_names():
