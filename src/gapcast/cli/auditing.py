@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Group
 from rich.padding import Padding
@@ -15,8 +14,7 @@ from gapcast.cli.loading import read_like
 from gapcast.cli.opening import features_for, schema_of
 from gapcast.cli.request import FileRequest
 from gapcast.cli.terminal import plain_console, print_json, progress_bar
-from gapcast.data.dataset import Dataset
-from gapcast.data.tables import labelled_rows
+from gapcast.data.tables import held_out_rows
 from gapcast.errors import InputError
 from gapcast.estimators.loading import classifier_of
 from gapcast.result import Result
@@ -61,14 +59,10 @@ def _test_rows(result: Result, path: Path, request: FileRequest) -> tuple[Any, A
         raise InputError(
             f"This run does not know its label column, so {path} must have just one other column."
         )
-    rows = labelled_rows(table, schema.target or others[0])
-    if result.source and result.source.merged_classes:
-        rows = rows.merge_classes(result.source.merged_classes)
-    elif result.source and result.source.chosen_classes:
-        rows = rows.keep_classes(rows.matching_classes(list(result.classes)))
-    if not len(rows.labels):
-        raise InputError("The test set has no rows of the run's classes.")
-    rows = rows.spelt_like(Dataset(np.zeros(0), result.classes))
+    merged, left_out = (
+        (result.source.merged_classes, result.source.other_classes) if result.source else ({}, None)
+    )
+    rows = held_out_rows(table, schema.target or others[0], result.classes.tolist(), merged, left_out)
     return features_for(result, rows.features), rows.labels
 
 

@@ -36,12 +36,12 @@ class Destination:
             )
 
     @contextmanager
-    def claim(self, name: str, job: str) -> Iterator[Path]:
-        """The folder, made if need be. `job` identifies the data and options."""
+    def claim(self, name: str, identity: str) -> Iterator[Path]:
+        """The folder, made if need be. `identity` stands for the data and options."""
         absent = [folder for folder in [_RUNS, self.folder] if folder and not folder.exists()]
-        folder = self.folder or self._earlier(name, job) or _make_numbered(name)
-        if not (self.overwrite or (self.resume and is_finished(folder, job))):
-            if set(paths.progress_files(folder)) - {progress_file(folder, job)}:
+        folder = self.folder or self._earlier(name, identity) or _make_numbered(name)
+        if not (self.overwrite or (self.resume and is_finished(folder, identity))):
+            if set(paths.progress_files(folder)) - {progress_file(folder, identity)}:
                 raise InputError(
                     f"The unfinished fit in {folder} had other data or options. Repeat its command exactly, "
                     "or pass --overwrite to start again."
@@ -49,7 +49,7 @@ class Destination:
             paths.check_vacant(folder)
         folder.mkdir(parents=True, exist_ok=True)
         if not self.resume:
-            progress_file(folder, job).unlink(missing_ok=True)
+            progress_file(folder, identity).unlink(missing_ok=True)
         try:
             yield folder
         except BaseException:
@@ -65,12 +65,14 @@ class Destination:
             with suppress(OSError):
                 path.unlink()
 
-    def _earlier(self, name: str, job: str) -> Path | None:
+    def _earlier(self, name: str, identity: str) -> Path | None:
         if not (self.resume and _RUNS.is_dir()):
             return None
         folders = sorted(path for path in _RUNS.iterdir() if path.name.startswith(f"{Path(name).stem}-"))
-        unfinished = (folder for folder in folders if progress_file(folder, job).exists())
-        return next(itertools.chain(unfinished, (each for each in folders if is_finished(each, job))), None)
+        unfinished = (folder for folder in folders if progress_file(folder, identity).exists())
+        return next(
+            itertools.chain(unfinished, (each for each in folders if is_finished(each, identity))), None
+        )
 
 
 def check_table_file(out: Path, overwrite: bool, data: Path | None = None) -> None:
@@ -94,13 +96,13 @@ def refuse_to_replace(out: Path, overwrite: bool) -> None:
         raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
 
 
-def progress_file(folder: Path, job: str) -> Path:
-    return folder / f"progress-{job[:16]}.safetensors"
+def progress_file(folder: Path, identity: str) -> Path:
+    return folder / f"progress-{identity[:16]}.safetensors"
 
 
-def is_finished(folder: Path, job: str) -> bool:
+def is_finished(folder: Path, identity: str) -> bool:
     try:
-        return bool(json.loads((folder / paths.MANIFEST).read_bytes())["source"]["identity"] == job)
+        return bool(json.loads((folder / paths.MANIFEST).read_bytes())["source"]["identity"] == identity)
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

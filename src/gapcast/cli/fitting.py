@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gapcast.cli.destination import Destination, is_finished, progress_file
-from gapcast.cli.loading import Job
+from gapcast.cli.loading import LoadedData
 from gapcast.cli.results import collect_results
 from gapcast.cli.summary import print_summary
 from gapcast.cli.terminal import print_json, progress_bar
@@ -27,19 +27,24 @@ from gapcast.store.staging import Writer
 from gapcast.training.identity import fingerprint
 
 
-def run_job(
-    job: Job, model: str, chosen: dict[str, Any], destination: Destination, save_every: float, as_json: bool
+def fit_and_save(
+    loaded: LoadedData,
+    model: str,
+    chosen: dict[str, Any],
+    destination: Destination,
+    save_every: float,
+    as_json: bool,
 ) -> None:
-    identity = fingerprint((job.identity, model, chosen))
-    with destination.claim(job.name, identity) as folder:
+    identity = fingerprint((loaded.identity, model, chosen))
+    with destination.claim(loaded.name, identity) as folder:
         finished = destination.resume and is_finished(folder, identity)
         if finished:
             result = read_result(folder)
         else:
-            result = _fit(job, model, chosen, identity, progress_file(folder, identity), save_every)
+            result = _fit(loaded, model, chosen, identity, progress_file(folder, identity), save_every)
         # A finished run is saved again, since a kill may have come between it and its tables.
         _save_or_rescue(result, folder, destination.overwrite or finished)
-    figures: dict[str, Writer] = {CURVES: partial(save_curves, result, job.name)}
+    figures: dict[str, Writer] = {CURVES: partial(save_curves, result, loaded.name)}
     if destination.report:
         audit = quick_audit(result, result.settings.device)
         figures[REPORT] = lambda path: path.write_bytes(render_report(audit))
@@ -64,31 +69,32 @@ def _save_or_rescue(result: Result, folder: Path, overwrite: bool) -> None:
 
 
 def _fit(
-    job: Job, model: str, chosen: dict[str, Any], identity: str, progress: Path, save_every: float
+    loaded: LoadedData, model: str, chosen: dict[str, Any], identity: str, progress: Path, save_every: float
 ) -> Result:
-    classifier, train = CLASSIFIERS[model](**chosen, keep=job.keep or None), job.train
+    classifier, train = CLASSIFIERS[model](**chosen, keep=loaded.keep or None), loaded.train
     started = time.perf_counter()
     with progress_bar("Training", classifier.steps if isinstance(classifier.steps, int) else None) as on_step:
         classifier.fit(
             train.features,
             train.labels,
             groups=train.groups,
-            eval_set=job.eval_set,
+            eval_set=loaded.eval_set,
+            sample_weight=train.weights,
             on_step=on_step,
             progress_file=progress,
             save_every=save_every,
         )
     source = Source(
-        name=job.name,
+        name=loaded.name,
         target=train.target,
-        schema=job.schema,
-        dropped=job.dropped,
-        chosen_classes=job.chosen_classes,
-        merged_classes=job.merged_classes,
+        schema=loaded.schema,
+        dropped=loaded.dropped,
+        other_classes=loaded.other_classes,
+        merged_classes=loaded.merged_classes,
         spellings=list(train.spellings.values()),
         rows=train.row_names(np.arange(len(train.labels))),
         unlabelled_rows=train.unlabelled,
-        notes=job.notes,
+        notes=loaded.notes,
         seconds=time.perf_counter() - started,
         identity=identity,
     )

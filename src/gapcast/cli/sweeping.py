@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gapcast.cli.loading import Job
+from gapcast.cli.loading import LoadedData
 from gapcast.cli.terminal import number_table, plain_console, print_json, print_path, progress_bar
 from gapcast.errors import InputError
 from gapcast.estimators.loading import CLASSIFIERS
@@ -27,7 +27,7 @@ _SHOWN_ROWS, _SHOWN_FAILURES = 40, 5
 
 
 def run_sweep(
-    job: Job,
+    loaded: LoadedData,
     model: str,
     chosen: dict[str, Any],
     grid: dict[str, list[Any]],
@@ -36,16 +36,17 @@ def run_sweep(
     as_json: bool,
 ) -> None:
     # The same data and settings find the same folder, whatever their grid.
-    identity = fingerprint((job.identity, model, chosen | {"device": None}))
-    folder = out or Path("gapcast-sweeps", f"{Path(job.name).stem}-{identity[:8]}")
+    identity = fingerprint((loaded.identity, model, chosen | {"device": None}))
+    folder = out or Path("gapcast-sweeps", f"{Path(loaded.name).stem}-{identity[:8]}")
     with progress_bar("Sweeping", None, "cell") as on_cell:
         table = sweep(
-            CLASSIFIERS[model](**chosen, keep=job.keep or None),
-            job.train.features,
-            job.train.labels,
+            CLASSIFIERS[model](**chosen, keep=loaded.keep or None),
+            loaded.train.features,
+            loaded.train.labels,
             grid,
-            groups=job.train.groups,
-            eval_set=job.eval_set,
+            groups=loaded.train.groups,
+            eval_set=loaded.eval_set,
+            sample_weight=loaded.train.weights,
             folder=folder,
             on_cell=on_cell,
             **how,
@@ -53,7 +54,7 @@ def run_sweep(
     done, failed = (table[table["status"] == status] for status in ("done", "failed"))
     if done.empty:
         raise InputError(f"Every cell failed. The first: {failed['notes'].iloc[0]}")
-    notes = [*job.notes, *filter(None, done.nlargest(1, "rows")["notes"])]
+    notes = [*loaded.notes, *filter(None, done.nlargest(1, "rows")["notes"])]
     if as_json:
         facts = {"out": str(folder), "table": str(folder / TABLE), "plot": str(folder / PLOT), "notes": notes}
         cells = table.astype(object).where(table.notna(), None).to_dict("records")

@@ -84,12 +84,12 @@ def fit(
     destination = Destination(out, overwrite, resume, report)
     with one_message("Interrupted. Repeat the command with --resume to go on from the last save."):
         destination.check(Path(data), test)
-        from gapcast.cli.loading import load_job
+        from gapcast.cli.loading import load_data
 
-        job = load_job(DataRequest.of(given), random_state)
-        from gapcast.cli.fitting import run_job
+        loaded = load_data(DataRequest.of(given), random_state)
+        from gapcast.cli.fitting import fit_and_save
 
-        run_job(job, model, chosen, destination, save_every, as_json)
+        fit_and_save(loaded, model, chosen, destination, save_every, as_json)
 
 
 def sweep(
@@ -149,13 +149,13 @@ def sweep(
         if out is not None:
             check_writable(out)
             refuse_to_replace_data(out, (cells.MANIFEST, cells.TABLE, cells.PLOT), Path(data), test)
-        from gapcast.cli.loading import load_job
+        from gapcast.cli.loading import load_data
 
-        job = load_job(DataRequest.of(given | {"rows": None}), seed=0)
+        loaded = load_data(DataRequest.of(given | {"rows": None}), seed=0)
         from gapcast.cli.sweeping import run_sweep
 
         how = {name: given[name] for name in ("overwrite", "jobs", "threads", "scheduler")}
-        run_sweep(job, model, _settings(given), grid, out, how, as_json)
+        run_sweep(loaded, model, _settings(given), grid, out, how, as_json)
 
 
 def demo(
@@ -165,10 +165,10 @@ def demo(
     destination = Destination(out, overwrite)
     with one_message():
         destination.check()
-        from gapcast.cli.fitting import run_job
-        from gapcast.cli.loading import demo_job
+        from gapcast.cli.fitting import fit_and_save
+        from gapcast.cli.loading import demo_data
 
-        run_job(demo_job(), "network", {}, destination, settings.SAVE_EVERY, as_json)
+        fit_and_save(demo_data(), "network", {}, destination, settings.SAVE_EVERY, as_json)
 
 
 def _settings(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from gapcast import settings
 from gapcast.errors import InputError
 from gapcast.features.encoding import TOO_LARGE, Encoder, Values
+from gapcast.io.spelling import distinct_names
 from gapcast.memory import require_memory
 
 _MATRIX: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -25,31 +25,36 @@ def conventions(estimator: Any) -> dict[str, str]:
 
 
 def fit_encoder(estimator: Any, X: Any, y: Any, keep_all: bool = False) -> tuple[Encoder, Values, Any]:
-    """Also checks `y`, and sets scikit-learn's record of the input's columns."""
+    """The encoder of `X`, its values, and `y` once checked. Sets scikit-learn's record of the columns.
+
+    With `keep_all`, no column is left out and no cell is cut off.
+    """
     X, y = _pandas_if_frame(X), plain_labels(y)
+    # Under the paper's scalings no row may change another's features, and a constant is the user's bias term.
+    as_given = keep_all or estimator.scaling != "auto"
     if isinstance(X, pd.DataFrame) and X.size:
         _check_shape(*X.shape)
         y = validate_data(estimator, y=y)
         if len(y) != len(X):
             raise InputError(f"X has {len(X):,} rows and y has {len(y):,}.")
         validate_data(estimator, X, y, skip_check_array=True)
-        # Under the paper's scalings a constant column is the user's own bias term.
         keep = () if estimator.keep is None else list(estimator.keep)
-        keep = list(X.columns) if keep_all else keep
-        encoder, values = Encoder.fit_frame(X, keep, estimator.scaling != "auto", conventions(estimator))
+        keep = distinct_names([str(name) for name in X.columns]) if keep_all else keep
+        encoder, values = Encoder.fit_frame(X, keep, as_given, conventions(estimator))
     else:
         X, y = validate_data(estimator, X, y, **_MATRIX)
         _check_shape(*X.shape)
-        values = Values(X.toarray() if sparse.issparse(X) else X)
-        encoder = Encoder.fit_matrix(values.matrix)
+        values = Values(Values(X).dense())
+        encoder = Encoder.fit_matrix(values.matrix, as_given)
     _check_shape(len(values), encoder.width)
     return encoder, values, y
 
 
 def read_rows(estimator: Any, encoder: Encoder, X: Any) -> Values:
+    """Check later rows, and read them as the training rows were read."""
     X = _pandas_if_frame(X)
     if not isinstance(X, Values | pd.DataFrame):
-        numeric = all(column.kind == "number" for column in encoder.columns)
+        numeric = encoder.schema.is_numeric
         X = validate_data(estimator, X, reset=False, **_MATRIX) if numeric else pd.DataFrame(X)
     values = encoder.read(X, conventions(estimator))
     if not len(values):

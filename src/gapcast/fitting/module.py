@@ -71,7 +71,7 @@ class ModuleLearner(Learner):
         return FittedModule(self._template, trained).predictor(transformation, self.inputs.device)
 
     def identity(self) -> list[Any]:
-        return module_identity(self._template)
+        return [repr(self._template), *module_identity(self._template)]
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         # Tensors made in inference mode could not enter the module's backward pass.
@@ -79,6 +79,6 @@ class ModuleLearner(Learner):
 
 
 def module_identity(module: nn.Module) -> list[Any]:
-    """The design, the weights, and which of them train."""
+    """The weights, and which of them train."""
     trainable = [name for name, each in module.named_parameters() if each.requires_grad]
-    return [repr(module), trainable, *(on_host(each.cpu().double()) for each in module.state_dict().values())]
+    return [trainable, *(on_host(each.cpu().double()) for each in module.state_dict().values())]

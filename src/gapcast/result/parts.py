@@ -68,8 +68,8 @@ class Source:
     target: str
     schema: Schema | None
     dropped: list[str]
-    chosen_classes: bool
-    """Whether --classes left any class out of later test files too."""
+    other_classes: list[Any] | None
+    """The file's labels that --classes left out, or None without that option."""
     merged_classes: dict[str, list[Any]]
     """Where --classes merged any: each new class's name, and the labels that it stands for."""
     spellings: list[str]

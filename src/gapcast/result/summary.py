@@ -45,6 +45,7 @@ def score_table(result: Result) -> pd.DataFrame:
 
 
 def fit_notes(result: Result) -> Iterator[str]:
+    yield from result.transformation.encoder.notes
     columns = result.columns
     findings = {
         **{text: columns["kind"] == kind for kind, text in _LEFT_OUT.items()},

@@ -55,9 +55,16 @@ def _migrate(run: Saved) -> Saved:
         "left_out": fitted["forecast_"] and left_out,
         "held_out": fitted["held_out_"],
         "caveats": fitted["caveats_"].items(),
-        "source": {"merged_classes": [], "chosen_classes": False, "identity": source["job"]} | source
-        if source
-        else None,
+        "source": _migrate_source(source) if source else None,
+    }
+
+
+def _migrate_source(source: Saved) -> Saved:
+    return source | {
+        "identity": source["job"],
+        "merged_classes": source.get("merged_classes", []),
+        # It says whether classes were left out, but not which.
+        "other_classes": [] if source.get("chosen_classes") else None,
     }
 
 

@@ -153,7 +153,7 @@ _SOURCE = record(
         "target": TEXT,
         "schema": optional(_FILE_COLUMNS),
         "dropped": sequence(TEXT),
-        "chosen_classes": FLAG,
+        "other_classes": optional(sequence(SCALAR)),
         "merged_classes": mapping(sequence(SCALAR)),
         "spellings": sequence(TEXT),
         "rows": ARRAY,

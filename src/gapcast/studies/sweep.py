@@ -27,6 +27,7 @@ def sweep(
     *,
     groups: Any = None,
     eval_set: Any = None,
+    sample_weight: Any = None,
     folder: str | PathLike[str] | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
@@ -44,7 +45,7 @@ def sweep(
         The rows and labels, as for `fit`.
     grid : dict
         From any of "width", "depth", "step_size", "rows", "label_noise" and "seed" to their values.
-    groups, eval_set : optional
+    groups, eval_set, sample_weight : optional
         As for `fit`.
     folder : path, optional
         Finished cells are kept here and never repeated. It also gets the table and a plot.
@@ -74,7 +75,10 @@ def sweep(
     0    30   done
     1    90   done
     """
-    workers, problem = Workers(jobs, threads, scheduler), SweepInput.read(estimator, X, y, groups, eval_set)
+    workers, problem = (
+        Workers(jobs, threads, scheduler),
+        SweepInput.read(estimator, X, y, groups, sample_weight, eval_set),
+    )
     cells = list_cells(grid, estimator.get_params(deep=False), len(problem.y), len(pd.unique(problem.y)))
     kept = (
         None

@@ -34,16 +34,17 @@ class SweepInput:
     X: Any
     y: NDArray[Any]
     groups: Any
+    weights: Any
     test: tuple[Any, NDArray[Any]] | None
 
     @classmethod
-    def read(cls, estimator: Any, X: Any, y: Any, groups: Any, eval_set: Any) -> "SweepInput":
+    def read(cls, estimator: Any, X: Any, y: Any, groups: Any, weights: Any, eval_set: Any) -> "SweepInput":
         if not isinstance(estimator, DescentClassifier):
             raise InputError(f"A sweep takes one of gapcast's classifiers, not {type(estimator).__name__}.")
-        check_consistent_length(X, y, groups)
+        check_consistent_length(X, y, groups, weights)
         test = None if eval_set is None else read_eval_set(eval_set)
-        X, groups = indexable(on_host(X), on_host(groups))
-        return cls(clone(estimator), X, _labels(y), groups, test and (test[0], _labels(test[1])))
+        X, groups, weights = indexable(*map(on_host, (X, groups, weights)))
+        return cls(clone(estimator), X, _labels(y), groups, weights, test and (test[0], _labels(test[1])))
 
     @property
     def description(self) -> dict[str, str]:
@@ -54,7 +55,10 @@ class SweepInput:
             for name, value in self.estimator.get_params(deep=False).items()
             if name not in varied
         }
+        # Cells that were trained on another loss must never share a table with these.
+        loss = {"loss": "softmax"} if len(pd.unique(self.y)) > 2 else {}
         return {
+            **loss,
             "model": self.estimator.model_name,
             "data": f"{len(self.y)} rows of {self._columns} columns",
             **fixed,
@@ -63,6 +67,7 @@ class SweepInput:
     @property
     def identity(self) -> str:
         data = self.X, self.y, self.groups, *(self.test or ()), *self.estimator.fixed_parts()
+        data += () if self.weights is None else (self.weights,)
         return fingerprint(self.description, *data)
 
     @cached_property
@@ -100,6 +105,7 @@ class SweepInput:
             y,
             groups=None if self.groups is None else _safe_indexing(self.groups, rows),
             eval_set=test,
+            sample_weight=None if self.weights is None else _safe_indexing(self.weights, rows),
         )
         record = _results(classifier)
         if self.test and cell["label_noise"]:
