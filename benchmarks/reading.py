@@ -1,19 +1,27 @@
-"""`gapcast predict` on a large CSV file, against pandas' reader and the forward pass."""
+"""The whole `gapcast predict` command, against a script that does the same with a scikit-learn pipeline."""
 
+import sys
 import tempfile
+import warnings
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-import torch
-from measure import command, show, timed
+from measure import call, command, process, show
 
-from gapcast import load
-from gapcast.cli.loading import read_like
-from gapcast.cli.request import FileRequest
-from gapcast.data.tables import Schema
+SCRIPT = """
+import sys, joblib, pandas as pd
+pipeline, rows = joblib.load(sys.argv[1]), pd.read_csv(sys.argv[2])
+if "day" in rows:
+    rows["day"] = pd.to_datetime(rows["day"]).astype("int64")
+table = pd.DataFrame(pipeline.predict_proba(rows), columns=pipeline.classes_)
+table.insert(0, "prediction", pipeline.classes_[table.to_numpy().argmax(1)])
+table.to_csv("out.csv", index=False)
+print("{}")
+"""
 
 
 def table(rows, mixed, seed):
@@ -27,6 +35,7 @@ def table(rows, mixed, seed):
             )
         frame["x48"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 1500, rows), "D")
         frame["x49"] = frame["x49"].mask(rng.random(rows) < 0.1)
+        frame = frame.rename(columns={"x48": "day"})
     return frame.assign(label=label)
 
 
@@ -34,44 +43,56 @@ def write(frame, path):
     pyarrow.csv.write_csv(pa.table(frame), path, pyarrow.csv.WriteOptions(quoting_style="none"))
 
 
-def forward_seconds(clf, rows):
-    """The network alone, in float64, on rows that are already scaled."""
-    first, last = map(torch.tensor, clf.weights_)
-    inputs = torch.randn(rows, first.shape[1], dtype=torch.float64)
-    softplus = torch.nn.functional.softplus
-    return timed(lambda: [softplus(part @ first.T, beta=4) @ last for part in inputs.split(4096)])[0]
+def fit_pipeline(path):
+    from sklearn.compose import make_column_selector, make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    rows = pd.read_csv(path)
+    X, steps = rows.drop(columns="label"), StandardScaler()
+    if "day" in X:
+        X["day"] = pd.to_datetime(X["day"]).astype("int64")
+        steps = make_column_transformer(
+            (make_pipeline(SimpleImputer(), steps), make_column_selector(dtype_include="number")),
+            remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        )
+    with warnings.catch_warnings(action="ignore"):
+        return make_pipeline(steps, MLPClassifier(random_state=0)).fit(X, rows["label"])
+
+
+def prepare(folder, mixed):
+    write(table(1000, mixed, seed=0), f"{folder}/train.csv")
+    joblib.dump(fit_pipeline(f"{folder}/train.csv"), f"{folder}/pipeline")
+    for model in ("network", "tangent"):
+        command(f"fit {folder}/train.csv --model {model} --no-report --out {folder}/{model} --json")
+
+
+def write_new_rows(path, rows, mixed):
+    write(table(rows, mixed, seed=1).drop(columns="label"), path)
 
 
 def measure(folder, rows, mixed):
     path = folder / "rows.csv"
-    write(table(rows, mixed, seed=1), path)
-    arguments = f"predict {folder}/run {path} --out {folder}/out.csv --overwrite --json"
-    request = FileRequest(None, None, "utf-8-sig")
-
-    def read_and_predict():
-        clf = load(folder / "run")
-        return clf.predict_proba(read_like(Schema(**clf.source_["schema"]), path, request).cells)
-
-    rounds = [
-        {
-            "whole command": command(arguments)[0],
-            "read and predict": timed(read_and_predict)[0],
-            "pandas": timed(lambda: pd.read_csv(path))[0],
-            "forward": forward_seconds(load(folder / "run"), rows),
-        }
-        for _ in range(3)
-    ]
-    times = pd.DataFrame(rounds).median().to_dict()
-    allowed = 2 * times["pandas"] + times["forward"]
-    return times | {"against 2 pandas + forward": times["read and predict"] / allowed}
+    call("reading", "write_new_rows", str(path), rows, mixed)
+    contenders = {
+        "script": lambda: process([sys.executable, "-c", SCRIPT, folder / "pipeline", path]),
+        "network": lambda: command(f"predict {folder}/network {path} --out out.csv --json"),
+        "tangent": lambda: command(f"predict {folder}/tangent {path} --out out.csv --json"),
+    }
+    rounds = [{name: run()[:2] for name, run in contenders.items()} for _ in range(3 if rows > 1000 else 9)]
+    seconds, peaks = (pd.DataFrame(rounds).map(lambda pair, at=at: pair[at]).median() for at in (0, 1))
+    shares = (seconds / seconds["script"]).drop("script")
+    return {**seconds.add_suffix(" s"), **shares.add_suffix(" / script"), **peaks.add_suffix(" GB")}
 
 
 def run():
     results = {}
     for mixed in (False, True):
         with tempfile.TemporaryDirectory() as folder:
-            write(table(1000, mixed, seed=0), f"{folder}/train.csv")
-            command(f"fit {folder}/train.csv --out {folder}/run --json")
+            # In processes of their own, since a child's peak memory starts from this one's.
+            call("reading", "prepare", folder, mixed)
             for rows in (100, 100_000, 1_000_000):
                 results[f"{'mixed' if mixed else 'numbers'}, {rows:,}"] = measure(Path(folder), rows, mixed)
-    show("Seconds to read and predict 50 columns", pd.DataFrame(results).T)
+    show("Predicting a CSV file of 50 columns: medians of alternating rounds", pd.DataFrame(results).T)

@@ -78,7 +78,7 @@ def test_the_tangent_model_is_softmax_regression_on_the_jacobian(form, offset, m
 
 def test_a_confident_rows_gradient_keeps_its_digits():
     outputs = torch.tensor([[[30.0], [0.0], [1.0]]])
-    derivatives = Softmax(torch.tensor([0]), 3).derivatives(outputs, slice(None)).flatten()
+    derivatives = Softmax(torch.tensor([0]), 3).derivatives(outputs, slice(None), torch.ones(1)).flatten()
     assert_allclose(derivatives, np.exp(-30) * np.array([-1 - np.e, 1, np.e]), rtol=1e-5)
 
 
@@ -113,9 +113,10 @@ def test_the_automatic_step_never_raises_the_loss(kind):
     assert "softmax loss" in clf.bounds()["note"][0]
 
 
-def test_g0_is_the_largest_gradient_of_any_output():
+@pytest.mark.parametrize("depth", [1, 3])
+def test_g0_is_the_largest_gradient_of_any_output(depth):
     X, y = blobs(12, 3)
-    clf = fit_plain(NetworkClassifier, X, y, steps=0)
+    clf = fit_plain(NetworkClassifier, X, y, steps=0, depth=depth)
     blocks = torch.autograd.functional.jacobian(
         lambda *w: oracle.forward(w, "softplus", X), tuple(map(oracle.tensor, clf.initial_weights_))
     )

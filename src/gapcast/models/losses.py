@@ -21,8 +21,8 @@ class Loss(Protocol):
     def values(self, outputs: Tensor) -> Tensor:
         """Each row's loss, (runs, n)."""
 
-    def derivatives(self, outputs: Tensor, rows: slice) -> Tensor:
-        """The derivative of each of these rows' losses in their `outputs`, as a new tensor."""
+    def derivatives(self, outputs: Tensor, rows: slice, shares: Tensor) -> Tensor:
+        """The derivative of each of these rows' losses in its `outputs`, times its share, (runs, 1, rows)."""
 
 
 class Logistic:
@@ -36,9 +36,9 @@ class Logistic:
     def values(self, outputs: Tensor) -> Tensor:
         return logsigmoid(self.signs * outputs[:, 0]).neg_()
 
-    def derivatives(self, outputs: Tensor, rows: slice) -> Tensor:
+    def derivatives(self, outputs: Tensor, rows: slice, shares: Tensor) -> Tensor:
         negated = self._negated[rows]
-        return (outputs * negated).clamp_(min=_LOG_FLOOR).sigmoid_().mul_(negated)
+        return (outputs * negated).clamp_(min=_LOG_FLOOR).sigmoid_().mul_(negated).mul_(shares)
 
 
 class Softmax:
@@ -52,13 +52,13 @@ class Softmax:
         own = outputs.gather(1, self._labels.expand(len(outputs), 1, -1))
         return outputs.logsumexp(1).sub_(own[:, 0])
 
-    def derivatives(self, outputs: Tensor, rows: slice) -> Tensor:
+    def derivatives(self, outputs: Tensor, rows: slice, shares: Tensor) -> Tensor:
         labels = self._labels[rows].expand(len(outputs), 1, -1)
         derivatives = (outputs - outputs.amax(1, keepdim=True)).clamp_(min=_LOG_FLOOR).exp_()
-        derivatives.div_(derivatives.sum(1, keepdim=True))
+        own = derivatives.gather(1, labels)
         # p_y − 1 is taken as minus the other probabilities, which keeps its digits when p_y is near 1.
         others = derivatives.scatter_(1, labels, 0.0).sum(1, keepdim=True)
-        return derivatives.scatter_(1, labels, others.neg_())
+        return derivatives.scatter_(1, labels, -others).mul_(others.add_(own).reciprocal_().mul_(shares))
 
 
 def loss_for(labels: Tensor, classes: int, dtype: torch.dtype) -> Loss:

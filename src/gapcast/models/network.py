@@ -111,26 +111,26 @@ class Network:
         first, *middle, last = self.blocks(state)
         return [self._first.change(first), *middle, last.view(-1, *self.initial[-1].shape)]
 
-    def factors(
-        self, state: Tensor | None = None, stop: int | None = None, output: int = 0
-    ) -> Iterator[Factors]:
-        """One `output`'s ∇Φ for the rows before `stop`, chunk by chunk, at one run's `state` or at w_0.
+    def factors(self, state: Tensor | None = None, stop: int | None = None) -> Iterator[Factors]:
+        """A one-output network's ∇Φ for the rows before `stop`, chunk by chunk, at one run's `state` or w_0.
 
         The tensors are views of buffers that the next chunk overwrites.
         """
         state = self.inputs.new_zeros(1, self.size) if state is None else state
         for rows, chunk in self._chunks(state, self._first.preactivations, len(self.inputs[:stop])):
             outputs = chunk.forward()
-            chosen = torch.zeros_like(outputs)
-            chosen[:, output] = 1
-            deltas = [delta[0].T for delta in chunk.backward(chosen)]
+            deltas = [delta[0].T for delta in chunk.backward(torch.ones_like(outputs))]
             below = [self.inputs[rows], *(hidden[0].T.mul_(self._scale) for hidden in chunk.hidden)]
-            yield Factors(rows, outputs[0, output], deltas, below)
+            yield Factors(rows, outputs[0, 0], deltas, below)
 
     @cached_property
     def lipschitz(self) -> float:
-        outputs = range(len(self._upper[-1]))
-        squares = [chunk.squared_norms() for output in outputs for chunk in self.factors(output=output)]
+        if len(self._upper[-1]) == 1:
+            squares = [factors.squared_norms() for factors in self.factors()]
+        else:
+            start = self.inputs.new_zeros(1, self.size)
+            chunks = self._chunks(start, self._first.preactivations, len(self.inputs))
+            squares = [chunk.squared_gradient_norms(self.inputs[rows]).amax(0) for rows, chunk in chunks]
         return float(torch.cat(squares).max().sqrt())
 
     def on(self, inputs: Tensor) -> "Network":

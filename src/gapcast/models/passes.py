@@ -50,6 +50,21 @@ class Chunk:
             delta = self._slopes[layer].mul_(torch.bmm(self._transposed[layer], delta, out=self._scratch))
         return [*self._slopes, residuals]
 
+    def squared_gradient_norms(self, inputs: Tensor) -> Tensor:
+        """‖∇Φ_k(x)‖² of the first run, (outputs, rows), in place of both passes. `inputs` are these rows."""
+        self.forward()
+        width = self.hidden[0].shape[1]
+        below = [inputs.square().sum(1), *(hidden[0].square().sum(0) / width for hidden in self.hidden)]
+        last, slopes = self._weights[-1][0], [each[0] for each in self._slopes]
+        # A layer's gradient is an outer product. The top two layers' norms come for all outputs at once.
+        squares = (last.square() @ slopes[-1].square()).mul_(below[-2]).add_(below[-1])
+        for total, weights in zip(squares, last, strict=True) if len(slopes) > 1 else ():
+            delta = slopes[-1] * weights[:, None]
+            for layer in reversed(range(len(slopes) - 1)):
+                delta = (self._transposed[layer][0] @ delta).mul_(slopes[layer])
+                total.addcmul_(delta.square().sum(0), below[layer])
+        return squares
+
 
 class Passes:
     """Owns the buffers for a number of runs. `initial` is W_2, ..., W_L and then v, one row an output."""

@@ -27,7 +27,7 @@ class Runs:
 
     def residuals(self, outputs: Tensor, rows: slice = slice(None)) -> Tensor:
         """The derivative of each run's loss in the `outputs` of `rows`, (runs, outputs, rows)."""
-        return self.row_loss.derivatives(outputs, rows).mul_(self._shares[:, :, rows])
+        return self.row_loss.derivatives(outputs, rows, self._shares[:, :, rows])
 
     @cached_property
     def _shares(self) -> Tensor:

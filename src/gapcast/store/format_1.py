@@ -12,8 +12,8 @@ from gapcast.store.transformation import migrate_transformation
 
 Saved = dict[str, Any]
 
-# Training's float32 moves a loss by far less than this, and a changed activation or start by far more.
-_LOSS_TOLERANCE = 0.02
+# Training's float32 moves a loss by under a thirtieth of this, even over ten million steps.
+_LOSS_TOLERANCE = 2e-3
 
 
 def read_format_1(run: Saved) -> Result:
