@@ -94,7 +94,7 @@ def replacing(old, new):
         ("run.json", replacing(b'"format": ', b'"format": 1'), "newer gapcast"),
         ("run.json", replacing(b'"initial_weights', b'"w'), "changed"),
         ("run.json", replacing(b'"ant"', b'"cow"'), "changed"),
-        ("run.json", replacing(b'"sharp_softplus"', b'"silu"'), "changed"),
+        ("run.json", replacing(b'"sharp_softplus"', b'"softplus"'), "changed"),
         ("run.json", replacing(b'"width": 4', b'"width": null'), "changed"),
         ("run.json", lambda old: b"[]", "changed"),
         ("arrays*", lambda old: old[:-8], "safetensors is cut short"),

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from gapcast.arrays import Floats
-from gapcast.threads import SINGLE_THREADED_BLAS
 from gapcast.training.targets import Targets
 
 SEARCH_STEPS = 10**7
@@ -38,10 +38,11 @@ def optimism(means: Floats, deviations: Floats, rng: np.random.Generator) -> Flo
     loss and the error, (checkpoints, 2, groups). A Gaussian bootstrap redraws that noise and picks the
     lowest point again: the mean noise at the picked points is the optimism.
     """
-    flat = deviations.reshape(-1, deviations.shape[-1])
-    with SINGLE_THREADED_BLAS:
-        values, vectors = np.linalg.eigh(flat @ flat.T, UPLO="L")
-        draws = rng.standard_normal((_BOOTSTRAP_DRAWS, len(values))) @ (vectors * np.sqrt(values.clip(0))).T
+    # In PyTorch, because NumPy's own threads would spin on and slow whatever PyTorch does next.
+    flat = torch.tensor(deviations).flatten(0, 1)
+    values, vectors = torch.linalg.eigh(flat @ flat.T)
+    normal = torch.from_numpy(rng.standard_normal((_BOOTSTRAP_DRAWS, len(values))))
+    draws = (normal @ (vectors * values.clamp(min=0).sqrt()).T).numpy()
     # Mirrored draws cancel exactly when the choice does not depend on the noise.
     noise = np.concatenate([draws, -draws]).reshape(-1, *deviations.shape[:2])
     picked = (means + noise[:, :, 0]).argmin(1)
