@@ -37,6 +37,7 @@ class Settings:
     dtype: Precision | None
     device: str
     random_state: int | None
+    independent: bool
     # A user's own module has none of these.
     width: int | str = "auto"
     depth: int | str = "auto"

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gapcast.arrays import Floats
 from gapcast.features.transformation import Transformation
 from gapcast.result import Forecast, Result
+from gapcast.result.summary import fit_notes
 
 
 class FittedAttributes:
@@ -82,6 +83,14 @@ class FittedAttributes:
     @property
     def copies_(self) -> int:
         return self.result_.sample.copies
+
+    @property
+    def near_copies_(self) -> int:
+        return self.result_.sample.near_copies
+
+    @property
+    def notes_(self) -> list[str]:
+        return list(fit_notes(self.result_))
 
     @property
     def columns_(self) -> pd.DataFrame:

@@ -17,13 +17,14 @@ from gapcast.arrays import Floats
 from gapcast.devices import on_host
 from gapcast.estimators.attributes import FittedAttributes
 from gapcast.estimators.checks import read_settings
-from gapcast.estimators.features import fit_encoder, read_rows
-from gapcast.estimators.inputs import label_codes, read_eval_set, read_groups, read_labels
+from gapcast.estimators.features import conventions, fit_encoder, pandas_if_frame, read_rows
+from gapcast.estimators.inputs import label_codes, read_eval_set, read_groups, read_labels, read_time
 from gapcast.features.encoding import Encoder, Values
 from gapcast.fitting.fit import fit
 from gapcast.fitting.learner import MakeLearner
 from gapcast.fitting.schedule import Progress
 from gapcast.inference.predictor import Predictor
+from gapcast.io.groupings import find_groupings
 from gapcast.result import HeldOut, Result
 from gapcast.result.summary import score_table
 from gapcast.store.paths import user_path
@@ -48,6 +49,8 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         on_step: Callable[[int], object] | None = None,
         progress_file: str | PathLike[str] | None = None,
         save_every: float = settings.SAVE_EVERY,
+        *,
+        time: Any = None,
     ) -> Self:
         """Train on all rows, and forecast the test loss.
 
@@ -69,6 +72,9 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
             The fit saves its state here, and resumes from it if it exists.
         save_every : float, default=10
             Seconds between those saves.
+        time : array of shape (n_rows,), optional
+            Each row's date, or any number that rises with time. The forecast is then for later rows, from
+            runs that saw only earlier ones, and it decides the stopping point.
 
         Returns
         -------
@@ -85,11 +91,17 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         # A failed refit must not leave the old result beside new columns.
         if hasattr(self, "result_"):
             del self.result_
-        encoder, values, y = self._prepare(on_host(X), on_host(y), chosen)
+        X = pandas_if_frame(on_host(X))
+        encoder, values, y = self._prepare(X, on_host(y), chosen)
         labels = read_labels(y, on_host(sample_weight), chosen.class_weight)
         test = None if eval_set is None else self._read_test(eval_set, encoder, labels.classes)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        problem = Problem(encoder, values, labels, read_groups(on_host(groups), y), test, seed)
+        groups, times = read_groups(on_host(groups), y), read_time(on_host(time), y, conventions(self))
+        is_told = chosen.independent or groups is not None or times is not None
+        groupings = (
+            find_groupings(encoder.schema, values, X) if isinstance(X, pd.DataFrame) and not is_told else []
+        )
+        problem = Problem(encoder, values, labels, groups, times, groupings, test, seed)
         progress = Progress(on_step, None if progress_file is None else user_path(progress_file), save_every)
         self.result_ = fit(problem, self._learner(chosen), chosen, progress)
         return self

@@ -25,6 +25,7 @@ _RULES: dict[str, Rule] = {
     "forecast": one_of("auto", "refit", None),
     "folds": either(one_of("auto", "loo"), whole(2, 10**9)),
     "class_weight": either(one_of("balanced", None), (lambda value: isinstance(value, dict), "a dictionary")),
+    "independent": (lambda value: isinstance(value, bool | np.bool_), "True or False"),
     "checkpoints": either(one_of(None), _STEP_LIST),
     "dtype": optional(one_of(*get_args(settings.Precision))),
     "keep": either(one_of(None), (lambda value: np.ndim(value) == 1, "a list of column names")),
@@ -54,6 +55,7 @@ def read_settings(chosen: Mapping[str, Any]) -> settings.Settings:
         "class_weight": copy.copy(chosen["class_weight"]),
         "checkpoints": None if checkpoints is None else [int(step) for step in checkpoints],
         "keep": None if keep is None else list(keep),
+        "independent": bool(chosen["independent"]),
         "device": str(chosen["device"]),
         "random_state": None if isinstance(seed, np.random.RandomState) else seed,
     }

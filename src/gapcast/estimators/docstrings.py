@@ -39,6 +39,8 @@ forecast : "auto", "refit" or None, default="auto"
     and needs a number of `steps`.
 folds : int, "auto" or "loo", default="auto"
     How many left-out runs to make. "loo" makes one for each row.
+independent : bool, default=False
+    True says that the rows are known to be independent draws, and skips the checks for copies and batches.
 class_weight : dict or "balanced", optional
     A weight for each class. Every loss and error becomes a weighted mean, the forecast included.
 decimal : {"auto", ".", ","}, default="auto"
@@ -67,11 +69,15 @@ step_size_, lipschitz_ : float
 oof_proba_ : ndarray of shape (n_rows, n_classes) or None
     Each training row as predicted by a run that left it out.
 suspects_ : DataFrame or None
-    The training rows, those whose label is most doubtful first. `row` counts from 0.
+    The training rows, those whose label is most doubtful for their class first. `row` counts from 0.
 stability_ : ndarray of shape (n_rows,) or None
     Under leave-one-out, how far leaving out each row moves the weights.
 repeats_, copies_ : int
     How many rows repeat an earlier one, and how many of those were merged as copies.
+near_copies_ : int
+    How many more are jittered or interpolated from others.
+notes_ : list of str
+    What the fit noticed in the data, in plain words.
 columns_ : DataFrame
     Each input column's `kind`, and whether it is `used`, `has_gaps` or `gives_label_away`.
 scaler_ : Transformation

@@ -29,7 +29,7 @@ def fit_encoder(estimator: Any, X: Any, y: Any, keep_all: bool = False) -> tuple
 
     With `keep_all`, no column is left out and no cell is cut off.
     """
-    X, y = _pandas_if_frame(X), plain_labels(y)
+    y = plain_labels(y)
     # Under the paper's scalings no row may change another's features, and a constant is the user's bias term.
     as_given = keep_all or estimator.scaling != "auto"
     if isinstance(X, pd.DataFrame) and X.size:
@@ -52,7 +52,7 @@ def fit_encoder(estimator: Any, X: Any, y: Any, keep_all: bool = False) -> tuple
 
 def read_rows(estimator: Any, encoder: Encoder, X: Any) -> Values:
     """Check later rows, and read them as the training rows were read."""
-    X = _pandas_if_frame(X)
+    X = pandas_if_frame(X)
     if not isinstance(X, Values | pd.DataFrame):
         numeric = encoder.schema.is_numeric
         X = validate_data(estimator, X, reset=False, **_MATRIX) if numeric else pd.DataFrame(X)
@@ -62,7 +62,7 @@ def read_rows(estimator: Any, encoder: Encoder, X: Any) -> Values:
     return values
 
 
-def _pandas_if_frame(X: Any) -> Any:
+def pandas_if_frame(X: Any) -> Any:
     """Polars and Arrow tables convert themselves."""
     return X.to_pandas() if hasattr(X, "to_pandas") else X
 

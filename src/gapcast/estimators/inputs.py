@@ -1,5 +1,6 @@
 """Check and convert what `fit` is given, once, at the boundary."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from gapcast.arrays import Floats, Indices
 from gapcast.devices import on_host
 from gapcast.errors import InputError, listing
+from gapcast.io.groupings import read_times
 from gapcast.settings import MAX_CLASSES
 from gapcast.training.problem import Labels
 
@@ -86,6 +88,16 @@ def read_groups(groups: Any, y: NDArray[Any]) -> Indices | None:
     if (codes < 0).any():
         raise InputError(f"groups has no value for row {int(codes.argmin())}, counting from 0.")
     return np.asarray(codes)
+
+
+def read_time(time: Any, y: NDArray[Any], conventions: Mapping[str, str]) -> Floats | None:
+    if time is None:
+        return None
+    if np.ndim(time) != 1:
+        raise InputError("time must have one value for each row, as in time=X['date'].")
+    check_consistent_length(y, time)
+    cells = pd.Series(time)
+    return read_times(cells.rename(cells.name if isinstance(cells.name, str) else "time"), conventions)
 
 
 def read_eval_set(eval_set: Any) -> tuple[Any, Any]:

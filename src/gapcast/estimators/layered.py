@@ -23,6 +23,7 @@ class LayeredClassifier(DescentClassifier):
         initial_output: settings.InitialOutput = "auto",
         forecast: str | None = "auto",
         folds: int | str = "auto",
+        independent: bool = False,
         class_weight: dict[Any, float] | str | None = None,
         checkpoints: list[int] | None = None,
         keep: list[str] | None = None,
@@ -42,6 +43,7 @@ class LayeredClassifier(DescentClassifier):
         self.initial_output = initial_output
         self.forecast = forecast
         self.folds = folds
+        self.independent = independent
         self.class_weight = class_weight
         self.checkpoints = checkpoints
         self.keep = keep

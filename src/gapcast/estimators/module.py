@@ -80,6 +80,7 @@ class ModuleClassifier(DescentClassifier):
         scaling: settings.Scaling = "none",
         forecast: str | None = "auto",
         folds: int | str = "auto",
+        independent: bool = False,
         class_weight: dict[Any, float] | str | None = None,
         checkpoints: list[int] | None = None,
         keep: list[str] | None = None,
@@ -96,6 +97,7 @@ class ModuleClassifier(DescentClassifier):
         self.scaling = scaling
         self.forecast = forecast
         self.folds = folds
+        self.independent = independent
         self.class_weight = class_weight
         self.checkpoints = checkpoints
         self.keep = keep

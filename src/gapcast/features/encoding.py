@@ -105,6 +105,13 @@ class Encoder:
     def width(self) -> int:
         return len(self._plain) + 2 * len(self._cycles) + self.indicators
 
+    @cached_property
+    def column_of_feature(self) -> list[str]:
+        """For each feature, the name of the column that it comes from."""
+        cycles = [index for index, _ in self._cycles for _ in range(2)]
+        indicators = [index for index, width in self._indicator_widths for _ in range(width)]
+        return [self.used[index].name for index in (*self._plain, *cycles, *indicators)]
+
     def read(self, X: Any, given: Mapping[str, str]) -> Values:
         """`X` is a DataFrame, or a matrix with all the training columns. `given` is as in `fit_frame`."""
         if isinstance(X, Values):

@@ -78,6 +78,10 @@ class Scaler:
         )
         return cls(kind, centre, factor, mean, math.sqrt(variance.sum()) or 1.0, indicators)
 
+    def standardise(self, rows: Floats) -> Floats:
+        """The first half of "auto": the columns standardised and compressed, with no row rescaled."""
+        return _compress(rows, self.centre, self.factor, self.indicators)
+
     def transform(self, rows: Floats) -> Floats:
         """Scale features, (rows, width). "auto" adds one column, and "none" returns `rows` itself."""
         if self.kind == "none":

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gapcast.arrays import Floats
 from gapcast.descent import checkpoint_steps
 from gapcast.fitting.learner import Learner
 from gapcast.forecast.log import StageLog, TestScorer
 from gapcast.forecast.stopping import SEARCH_GRADIENTS, SEARCH_STEPS
 from gapcast.models.base import Model
 from gapcast.result.forecasts import Method
+from gapcast.resumable import Resumable
 from gapcast.settings import SAVE_EVERY, Settings
 from gapcast.theory.theorems import sqrt_steps
 from gapcast.training.folds import Folds
@@ -28,43 +31,88 @@ class Progress:
     save_every: float = SAVE_EVERY
 
 
+class _Checks(Resumable):
+    """What the extra folds have given so far, and how the main folds were trained."""
+
+    _progress = ("method", "scores")
+
+    def __init__(self) -> None:
+        self.method: Method = "refit"
+        self.scores: list[Floats] = []
+
+
+@dataclass(frozen=True)
+class Outcome:
+    log: StageLog
+    method: Method
+    extra_scores: list[Floats]
+    """For each set of extra folds, each row's left-out loss and error at the chosen step, (2, n)."""
+
+
 @dataclass(frozen=True)
 class Schedule:
     learner: Learner
+    model: Model
     chosen: Settings
     step_size: float
     score_test: TestScorer | None
     journal: Journal
     on_step: Callable[[int], object] | None
 
-    def train(self, model: Model, folds: Folds | None) -> tuple[StageLog, Method]:
+    def train(self, folds: Folds | None, extra: list[Folds]) -> Outcome:
+        """Train with `folds`, which choose the step. Then take each of the `extra` folds to that step."""
+        checks = _Checks()
+        if self.journal.attempt == "checks":
+            log = self._new_log(folds)
+        else:
+            log, checks.method = self._train_main(folds)
+        self.journal.begin("checks")
+        self.journal.track(log)
+        self.journal.track(checks)
+        for others in extra[len(checks.scores) :]:
+            checks.scores.append(self._score(others, log.chosen.step))
+            self.journal.drop_after(checks)
+        return Outcome(log, checks.method, checks.scores)
+
+    def _train_main(self, folds: Folds | None) -> tuple[StageLog, Method]:
         """Try the learner's shortcut, if it has one, and otherwise really train each left-out run."""
         may_try = self.chosen.forecast == "auto" and self.journal.attempt != "refit"
         duration = None if self.chosen.steps == "auto" else self.step_size * self._steps()[-1]
-        if may_try and folds and (shortcut := self.learner.shortcut(model, folds, duration)):
-            log, trainer = self._begin("function-space")
-            try:
+        if may_try and folds and (shortcut := self.learner.shortcut(self.model, folds, duration)):
+            log, trainer = self._begin("function-space", folds)
+            with suppress(FeaturesMovedError):
                 log.follow(shortcut(trainer))
-            except FeaturesMovedError:
-                pass
-            else:
                 return log, "function-space"
-        log, trainer = self._begin("refit")
-        log.follow(trainer.stages(model, folds))
+        log, trainer = self._begin("refit", folds)
+        log.follow(trainer.stages(self.model, folds))
         return log, "leave-one-out" if folds and folds.leave_one_out else "refit"
 
-    def _begin(self, attempt: Method) -> tuple[StageLog, DescentTrainer]:
-        learner, search = self.learner, self.chosen.steps == "auto"
-        log = StageLog(learner.targets, self.score_test, search)
+    def _score(self, folds: Folds, step: int) -> Floats:
+        trainer = self._trainer([step], math.inf)
+        (stage,) = trainer.stages(self.model, folds)
+        assert stage.left_out is not None
+        return self.learner.targets.score_rows(stage.left_out)
+
+    def _new_log(self, folds: Folds | None) -> StageLog:
+        search = self.chosen.steps == "auto"
+        return StageLog(self.learner.targets, folds, self.score_test, search, not self.model.convex)
+
+    def _begin(self, attempt: Method, folds: Folds | None) -> tuple[StageLog, DescentTrainer]:
+        log = self._new_log(folds)
         self.journal.begin(attempt)
         self.journal.track(log)
-        return log, DescentTrainer(
+        limit = SEARCH_GRADIENTS[self.learner.solver] if self.chosen.steps == "auto" else math.inf
+        return log, self._trainer(self._steps()[len(log) :], limit)
+
+    def _trainer(self, steps: list[int], max_gradients: float) -> DescentTrainer:
+        learner = self.learner
+        return DescentTrainer(
             learner.targets,
             learner.inputs,
             self.step_size,
             learner.solver,
-            self._steps()[len(log) :],
-            SEARCH_GRADIENTS[learner.solver] if search else math.inf,
+            steps,
+            max_gradients,
             self._hear,
             self.journal.track,
         )

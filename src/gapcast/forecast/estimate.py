@@ -9,12 +9,27 @@ from gapcast.training.targets import Targets
 # Folds share most of their training rows, so their scores are not independent, and the returned model is
 # not the average one. Plain intervals cover too rarely; see docs/forecast.md.
 _INFLATION = 1.35
+# The stretch of time that a forecast of later rows is for, as a share of the scored one.
+_HORIZON = 0.4
+# Drift that is too small to tell from the noise is taken to be this share of the noise.
+_UNSEEN_DRIFT = 0.3
+
+
+def _drift(centred: Floats, targets: Targets, periods: Indices, noise: Floats) -> Floats:
+    """The variance that the periods' differences add: to their mean, and to the stretch that is to come."""
+    shares = sparse.csr_array((targets.weights / len(periods), (periods, np.arange(len(periods)))))
+    count = max(2.0, 1 / np.square(shares.sum(1)).sum())
+    between = np.square(shares @ centred.T).sum(0).reshape(noise.shape) * count / (count - 1)
+    return np.asarray(np.maximum(_UNSEEN_DRIFT * noise, between - noise) * (1 + 1 / _HORIZON))
 
 
 class LeftOutScores:
     """Statistics of each row's left-out loss and error at every checkpoint, (checkpoints, 2, n)."""
 
-    def __init__(self, scores: Floats, targets: Targets, groups: Indices) -> None:
+    def __init__(
+        self, scores: Floats, targets: Targets, groups: Indices, periods: Indices | None = None
+    ) -> None:
+        """With `periods`, the intervals are for one further stretch of time, and not for the mean of all."""
         rows = len(groups)
         self.means = targets.mean(scores)
         # Groups are the independent draws, so noise is added up within each before it is squared.
@@ -23,6 +38,8 @@ class LeftOutScores:
         self.deviations = (shares @ centred.T).T.reshape(*self.means.shape, -1)
         self._draws = max(2.0, 1 / np.square(shares.sum(1)).sum())
         self._variances = np.square(self.deviations).sum(-1) * self._draws / (self._draws - 1)
+        if periods is not None:
+            self._variances += _drift(centred, targets, periods, self._variances)
         self._quantile = _INFLATION * float(special.stdtrit(self._draws - 1, 0.975))
         wrong = targets.mean(scores[:, 0] * scores[:, 1])
         # The loss of a typical mistake; where none was seen, of a confident one.

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from gapcast.arrays import Floats, Indices
+from gapcast.arrays import Floats
 from gapcast.forecast.estimate import LeftOutScores
 from gapcast.forecast.stopping import optimism, reason_to_stop, share_optimism
-from gapcast.result.forecasts import Forecast, Method
+from gapcast.result.forecasts import Forecast, Method, Split
 from gapcast.resumable import Resumable, Snapshot
+from gapcast.training.folds import Folds
 from gapcast.training.stages import Stage
 from gapcast.training.targets import Targets
 
@@ -20,10 +21,19 @@ TestScorer = Callable[[Stage], list[float]]
 class StageLog(Resumable):
     """With `search`, the chosen stage is the one of lowest forecast; without, the last."""
 
-    _progress = ("_records", "_left_out", "_forecasts", "chosen", "_chosen_index")
+    _progress = ("_records", "_left_out", "_forecasts", "chosen", "_chosen_index", "stop_reason")
 
-    def __init__(self, targets: Targets, score_test: TestScorer | None, search: bool) -> None:
+    def __init__(
+        self,
+        targets: Targets,
+        folds: Folds | None,
+        score_test: TestScorer | None,
+        search: bool,
+        learns_features: bool,
+    ) -> None:
         self._targets = targets
+        self._scored = folds.scored if folds else targets
+        self._learns_features = learns_features
         self._score_test = score_test
         self._search = search
         self._records: list[dict[str, float]] = []
@@ -35,16 +45,18 @@ class StageLog(Resumable):
         return len(self._records)
 
     def follow(self, stages: Iterable[Stage]) -> None:
-        forecasts, (baseline_loss, _) = self._forecasts, self._targets.baseline()
+        forecasts, (baseline_loss, _) = self._forecasts, self._scored.baseline()
         for index, stage in enumerate(stages, len(self)):
             self._records.append(self._measure(stage))
             if stage.left_out is not None:
                 self._left_out.append(self._targets.score_rows(stage.left_out))
-                forecasts.append(float(self._targets.mean(self._left_out[-1][0])))
+                forecasts.append(float(self._scored.mean(self._left_out[-1][0])))
             if not self._search or forecasts[-1] <= min(forecasts):
                 self.chosen, self._chosen_index = stage, index
             if self._search and (
-                reason := reason_to_stop(forecasts, self._records[-1]["train_loss"], baseline_loss)
+                reason := reason_to_stop(
+                    forecasts, self._records[-1]["train_loss"], baseline_loss, self._learns_features
+                )
             ):
                 self.stop_reason = reason
                 break
@@ -67,16 +79,21 @@ class StageLog(Resumable):
             record |= {"test_loss": test_loss, "test_error": test_error, "gap": test_loss - loss}
         return record
 
+    @property
+    def chosen_scores(self) -> Floats:
+        """Each row's left-out loss and error at the chosen stage, (2, n)."""
+        return self._left_out[self._chosen_index]
+
     def measurements(self) -> pd.DataFrame:
         """The history's measured columns."""
         return pd.DataFrame(self._records)
 
     def forecast(
-        self, groups: Indices, method: Method, folds: int, rng: np.random.Generator
+        self, folds: Folds, split: Split, method: Method, rng: np.random.Generator
     ) -> tuple[Forecast, pd.DataFrame]:
         """The forecast for the chosen stage, and the columns that it adds to the history."""
-        targets = self._targets
-        scores = LeftOutScores(np.stack(self._left_out), targets, groups)
+        targets = self._scored
+        scores = LeftOutScores(np.stack(self._left_out), targets, folds.draws, folds.periods)
         added = np.zeros(2)
         if self._search and self.chosen.left_out is not None:
             added = optimism(scores.means[:, 0], scores.deviations, rng)
@@ -92,6 +109,16 @@ class StageLog(Resumable):
             intervals.append((float(low[at]), float(min(ceiling, high[at] + added[index]))))
         (loss, error), (loss_interval, error_interval) = estimates, intervals
         forecast = Forecast(
-            loss, error, loss_interval, error_interval, method, folds, float(added[0]), *targets.baseline()
+            loss,
+            error,
+            loss_interval,
+            error_interval,
+            method,
+            len(folds),
+            float(added[0]),
+            *targets.baseline(),
+            loss_interval,
+            error_interval,
+            split,
         )
         return forecast, pd.DataFrame(columns)

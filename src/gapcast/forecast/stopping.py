@@ -12,21 +12,36 @@ SEARCH_STEPS = 10**7
 SEARCH_GRADIENTS = {"fast": 3_000, "exact": 100_000}
 # Checkpoints come ten a decade.
 _HALF_DECADE, _DECADE = 5, 10
+# Something is learnt once the forecast is this share of the baseline, and the model overfits once the
+# training loss is this share of the forecast.
+_LEARNT = _OVERFITS = 0.9
+# On parities, the forecast rose by up to 9%, with the training loss at two thirds of it, before it fell to
+# zero. Hope is given up at this factor of the lowest forecast, or at this share of the latest.
+_HOPELESS, _MEMORISED = 1.15, 0.5
 _BOOTSTRAP_DRAWS = 250
 
 
-def reason_to_stop(forecasts: Sequence[float], train_loss: float, baseline: float) -> str | None:
-    """Why later checkpoints are not worth reaching, given the forecasts so far."""
+def reason_to_stop(
+    forecasts: Sequence[float], train_loss: float, baseline: float, learns_features: bool
+) -> str | None:
+    """Why later checkpoints are not worth reaching, given the forecasts so far.
+
+    A model that `learns_features` may first overfit a little, and only then find what predicts the label.
+    """
     if len(forecasts) <= _DECADE:
         return None
     latest, lowest = forecasts[-1], min(forecasts)
     worthwhile = max(5e-4, 0.005 * lowest)
-    # A flat or rising forecast may be only a plateau before the model starts to learn.
-    overfits = train_loss < 0.9 * latest
+    has_learnt = lowest < _LEARNT * baseline
+    may_still_learn = latest < _HOPELESS * lowest and train_loss > _MEMORISED * latest
+    if learns_features and may_still_learn and not has_learnt:
+        return None
+    # Before that, a flat or rising forecast may be only a plateau, for any model.
+    overfits = train_loss < _OVERFITS * latest
     if overfits and min(forecasts[-2:]) > lowest + 4 * worthwhile:
         return "the forecast rose"
     patience = _HALF_DECADE if overfits else _DECADE
-    if (overfits or lowest < 0.9 * baseline) and min(forecasts[:-patience]) - lowest < worthwhile:
+    if (overfits or has_learnt) and min(forecasts[:-patience]) - lowest < worthwhile:
         return "the forecast stopped falling"
     return None
 

@@ -72,7 +72,7 @@ def render_report(audit: Audit) -> bytes:
     )
     suspects = []
     if result.suspects is not None:
-        first = result.suspects.query("label_probability < 0.5").head(_SUSPECTS)
+        first = result.suspects.head(_SUSPECTS).query("label_probability < 0.5")
         suspects = first.assign(row=result.row_names[first["row"]]).to_dict("records")
     return render(
         "run.html",

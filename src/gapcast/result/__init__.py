@@ -1,11 +1,12 @@
 """What a fit gives: one typed result, which the store, audit, plots, report and command line read."""
 
 from gapcast.result.forecasts import Forecast, LeftOut
-from gapcast.result.parts import Descent, HeldOut, Sample, Source
+from gapcast.result.parts import Contradiction, Descent, HeldOut, Sample, Source
 from gapcast.result.trained import TrainedLayers, TrainedModule
 from gapcast.result.whole import Result
 
 __all__ = [
+    "Contradiction",
     "Descent",
     "Forecast",
     "HeldOut",

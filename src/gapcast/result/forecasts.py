@@ -6,6 +6,7 @@ from typing import Literal
 from gapcast.arrays import Floats
 
 Method = Literal["refit", "leave-one-out", "function-space"]
+Split = Literal["rows", "groups", "time", "order", "column", "prefix", "date"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,17 @@ class Forecast:
     error : float
         The share of rows misclassified.
     loss_interval, error_interval : tuple of (float, float)
-        Their 95% intervals.
+        Their 95% intervals. Where the rows seem to come in batches, they cover a new batch too.
+    narrow_loss_interval, narrow_error_interval : tuple of (float, float)
+        The intervals for new rows like these alone.
+    batches : Forecast or None
+        The same for a new batch, site or period, if the rows' order, columns or dates show that it is worse.
+    split : str
+        What the left-out runs left out: random "rows", the given "groups", or rows later in the given "time".
+        For `batches`: neighbours in the file's "order", the groups of a "column" or of its "prefix", or rows
+        of a later "date".
+    column : str or None
+        The column that gave the split of `batches`.
     method : {"refit", "leave-one-out", "function-space"}
         How the left-out runs were made.
     folds : int
@@ -52,6 +63,11 @@ class Forecast:
     optimism: float
     baseline_loss: float
     baseline_error: float
+    narrow_loss_interval: tuple[float, float]
+    narrow_error_interval: tuple[float, float]
+    split: Split
+    column: str | None = None
+    batches: "Forecast | None" = None
     kind: str = "estimate"
 
 

@@ -33,6 +33,12 @@ class Sample:
     """How many input rows have the features of an earlier one."""
     copies: int
     """How many of those were merged into it."""
+    near_copies: int
+    """How many more are jittered or interpolated from others."""
+    oversampled: list[int]
+    """The classes that copies and near copies have grown far more than another."""
+    related: str
+    """What shows that the rows came in batches or change with time, if anything does."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,16 @@ class HeldOut:
     """Why the rows may not be independent draws, if there is a reason."""
     leaked: int
     """How many of the mistakes are only rows that training had seen."""
+
+
+@dataclass(frozen=True)
+class Contradiction:
+    """A test set scored outside the forecast's intervals. These are the likely reasons."""
+
+    columns: list[str]
+    """Those whose test values differ most from training's."""
+    class_shares: bool
+    """Whether the classes have other shares in the test set."""
 
 
 @dataclass(frozen=True)

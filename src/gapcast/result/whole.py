@@ -13,7 +13,7 @@ from gapcast.errors import InputError
 from gapcast.features.transformation import Transformation
 from gapcast.inference.predictor import Predictor
 from gapcast.result.forecasts import Forecast, LeftOut
-from gapcast.result.parts import Descent, HeldOut, Sample, Source
+from gapcast.result.parts import Contradiction, Descent, HeldOut, Sample, Source
 from gapcast.result.trained import TrainedLayers, TrainedModule
 from gapcast.settings import Settings
 
@@ -37,6 +37,7 @@ class Result:
     history: pd.DataFrame
     left_out: LeftOut | None
     held_out: HeldOut | None
+    contradiction: Contradiction | None
     caveats: dict[str, str]
     """The ways in which the fit falls outside the theorems, each with a note for the user."""
     source: Source | None = None
@@ -58,12 +59,14 @@ class Result:
 
     @cached_property
     def suspects(self) -> pd.DataFrame | None:
-        """All rows, those whose label the left-out runs believe least first."""
+        """All rows, those whose label the left-out runs believe least, for a row of its class, first."""
         if self.left_out is None:
             return None
         probabilities, labels = self.left_out.probabilities, self.sample.input_labels
         own = probabilities[np.arange(len(labels)), labels]
-        ranked = own.argsort(kind="stable")
+        # Every row of a rare class has a low probability, so each is compared with its own class.
+        by_class = pd.Series(own).groupby(labels)
+        ranked = np.lexsort((own, (by_class.rank(method="first") - 0.5) / by_class.transform("size")))
         return pd.DataFrame(
             {
                 "row": ranked,

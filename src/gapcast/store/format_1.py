@@ -28,12 +28,12 @@ def _migrate(run: Saved) -> Saved:
     record, formulas, source = fitted["record_"], fitted["formulas_"], fitted["source_"]
     no_architecture = dict.fromkeys(["width", "depth", "activation", "initial_output"], "auto")
     left_out = {
-        "forecast": fitted["forecast_"],
+        "forecast": fitted["forecast_"] and _migrate_forecast(fitted["forecast_"], record["grouped"]),
         "probabilities": fitted["oof_proba_"],
         "stability": fitted["stability_"],
     }
     return {
-        "settings": no_architecture | run["settings"],
+        "settings": no_architecture | run["settings"] | {"independent": False},
         "seed": fitted["seed_"],
         "versions": fitted["versions_"].items(),
         "classes": fitted["classes_"],
@@ -47,6 +47,10 @@ def _migrate(run: Saved) -> Saved:
             "independent": formulas["independent"],
             "repeats": fitted["repeats_"],
             "copies": fitted["copies_"],
+            # It made none of these checks.
+            "near_copies": 0,
+            "oversampled": [],
+            "related": "",
         },
         "descent": {
             name: fitted[f"{name}_"] for name in ("solver", "step_size", "lipschitz", "steps", "stop_reason")
@@ -54,8 +58,19 @@ def _migrate(run: Saved) -> Saved:
         "history": _migrate_table(fitted["history_"]),
         "left_out": fitted["forecast_"] and left_out,
         "held_out": fitted["held_out_"],
+        "contradiction": None,
         "caveats": fitted["caveats_"].items(),
         "source": _migrate_source(source) if source else None,
+    }
+
+
+def _migrate_forecast(forecast: Saved, grouped: bool) -> Saved:
+    return forecast | {
+        "narrow_loss_interval": forecast["loss_interval"],
+        "narrow_error_interval": forecast["error_interval"],
+        "split": "groups" if grouped else "rows",
+        "column": None,
+        "batches": None,
     }
 
 

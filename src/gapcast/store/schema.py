@@ -10,6 +10,7 @@ from gapcast import settings
 from gapcast.data.tables import Schema
 from gapcast.inference.probabilities import LossName
 from gapcast.result import (
+    Contradiction,
     Descent,
     Forecast,
     HeldOut,
@@ -20,6 +21,7 @@ from gapcast.result import (
     TrainedLayers,
     TrainedModule,
 )
+from gapcast.result.forecasts import Split
 from gapcast.store.codecs import (
     ARRAY,
     FLAG,
@@ -64,6 +66,7 @@ _SETTINGS = record(
         "dtype": optional(TEXT),
         "device": TEXT,
         "random_state": optional(WHOLE),
+        "independent": FLAG,
     },
 )
 
@@ -123,26 +126,31 @@ _SAMPLE = record(
         "independent": FLAG,
         "repeats": WHOLE,
         "copies": WHOLE,
+        "near_copies": WHOLE,
+        "oversampled": sequence(WHOLE),
+        "related": TEXT,
     },
 )
 _DESCENT = record(
     Descent, {"solver": TEXT, "step_size": NUMBER, "lipschitz": NUMBER, "steps": WHOLE, "stop_reason": TEXT}
 )
 _INTERVAL = sequence(NUMBER, tuple)
-_FORECAST = record(
-    Forecast,
-    {
-        "loss": NUMBER,
-        "error": NUMBER,
-        "loss_interval": _INTERVAL,
-        "error_interval": _INTERVAL,
-        "method": TEXT,
-        "folds": WHOLE,
-        "optimism": NUMBER,
-        "baseline_loss": NUMBER,
-        "baseline_error": NUMBER,
-    },
-)
+_ONE_FORECAST = {
+    "loss": NUMBER,
+    "error": NUMBER,
+    "loss_interval": _INTERVAL,
+    "error_interval": _INTERVAL,
+    "method": TEXT,
+    "folds": WHOLE,
+    "optimism": NUMBER,
+    "baseline_loss": NUMBER,
+    "baseline_error": NUMBER,
+    "narrow_loss_interval": _INTERVAL,
+    "narrow_error_interval": _INTERVAL,
+    "split": one_of(*get_args(Split)),
+    "column": optional(TEXT),
+}
+_FORECAST = record(Forecast, _ONE_FORECAST | {"batches": optional(record(Forecast, _ONE_FORECAST))})
 _LEFT_OUT = record(LeftOut, {"forecast": _FORECAST, "probabilities": ARRAY, "stability": optional(ARRAY)})
 _HELD_OUT = record(HeldOut, {"rows": WHOLE, "mistakes": WHOLE, "doubt": TEXT, "leaked": WHOLE})
 _FILE_COLUMNS = record(Schema, {"names": sequence(TEXT, tuple), "target": optional(TEXT), "has_header": FLAG})
@@ -179,6 +187,7 @@ RESULT = record(
         "history": TABLE,
         "left_out": optional(_LEFT_OUT),
         "held_out": optional(_HELD_OUT),
+        "contradiction": optional(record(Contradiction, {"columns": sequence(TEXT), "class_shares": FLAG})),
         "caveats": mapping(TEXT),
         "source": optional(_SOURCE),
     },

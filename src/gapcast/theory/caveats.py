@@ -14,12 +14,16 @@ def find_caveats(chosen: Settings, encoder: Encoder, sample: Sample, solver: str
             not sample.independent or sample.effective_rows < len(sample.position),
             "It assumes independent rows of equal weight, and these are weighted, grouped or copied.",
         ),
+        "batches": (
+            sample.related,
+            f"It assumes independent rows, and {sample.related}. --independent overrules.",
+        ),
         "scaling": (
             chosen.scaling == "auto" or not plain,
             "The features depend on all rows; complete numbers and --scaling centred or unit avoid that.",
         ),
         "repeats": (
-            sample.repeats > sample.copies,
+            sample.repeats > sample.copies and not chosen.independent,
             f"{sample.repeats - sample.copies:,} repeated rows count as separate observations. "
             "If they are copies, this does not hold.",
         ),

@@ -55,7 +55,7 @@ class GapFormulas:
             classes=classes,
             step_size=descent.step_size,
             lipschitz=descent.lipschitz,
-            independent=sample.independent,
+            independent=sample.independent and not sample.related,
             random_start=model.initial_output == "random",
             largest_norm=sample.largest_norm,
             loss=model.loss,

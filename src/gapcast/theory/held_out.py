@@ -32,7 +32,8 @@ def count_mistakes(predictor: Predictor, sample: Sample, values: Values, labels:
         "They are the training rows.": Counter(keys) == drawn,
         "Many of them are copies of each other.": len(seen) == len(known)
         and len(set(keys)) < 0.98 * len(keys),
-        "Training's rows came in groups, so these may too.": sample.grouped,
+        "Training's rows came in groups, so these may too.": sample.grouped or bool(sample.related),
+        "Training's rows had near copies, so these may be near copies of them.": bool(sample.near_copies),
     }
     doubt = next((text for text, applies in doubts.items() if applies), "")
     return HeldOut(len(keys), int((wrong | leaked).sum()), doubt, int((leaked & ~wrong).sum()))

@@ -19,9 +19,11 @@ from gapcast.theory.ball import Centre, RowNorms
 from gapcast.theory.findings import Bound, Kind, Target
 from gapcast.theory.gap import GapFormulas, judge
 
-Caveat = Literal["sampling", "scaling", "anchors", "steps", "step size", "solver", "norm", "repeats"]
+Caveat = Literal[
+    "sampling", "batches", "scaling", "anchors", "steps", "step size", "solver", "norm", "repeats"
+]
 """A way in which a fit can fall outside a theorem."""
-ANY_METHOD: tuple[Caveat, ...] = ("sampling", "scaling")
+ANY_METHOD: tuple[Caveat, ...] = ("sampling", "batches", "scaling")
 """What a bound that holds for all weights at once still assumes."""
 FIXED_DESCENT: tuple[Caveat, ...] = (*ANY_METHOD, "steps", "step size", "solver")
 """What a bound on the algorithm assumes."""

@@ -38,6 +38,10 @@ class Journal:
             self.attempt, self._saved = attempt, []
         self._parts = []
 
+    def drop_after(self, part: Resumable) -> None:
+        """Leave the parts that were tracked after this one out of later saves."""
+        del self._parts[self._parts.index(part) + 1 :]
+
     def track(self, part: Resumable) -> None:
         """Bring `part` to where it was, and include it in later saves."""
         if self._saved:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from gapcast.arrays import Floats, Indices
 from gapcast.errors import InputError
 from gapcast.features.encoding import Encoder, Values
+from gapcast.io.groupings import Grouping
+from gapcast.result.forecasts import Split
 from gapcast.training.targets import Targets
 
 
@@ -43,5 +45,14 @@ class Problem:
     labels: Labels
     groups: Indices | None
     """Codes from 0. Rows that share one are left out together."""
+    times: Floats | None
+    """Numbers that rise with time. With them, later rows are forecast from earlier ones."""
+    groupings: list[Grouping]
+    """The columns that may be groups, though the user did not say so."""
     test: HeldOutRows | None
     seed: int
+
+    @property
+    def split(self) -> Split:
+        """What the user has asked the left-out runs to leave out."""
+        return "time" if self.times is not None else "rows" if self.groups is None else "groups"

@@ -1,34 +1,42 @@
-"""The rows that training sees: in an order of their own, with copies merged.
+"""The rows that training sees: in an order of their own, with copies merged and near copies grouped.
 
 A fit therefore does not depend on the order of the input, and a copied row does not give its label away to
 the fold that left the original out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from gapcast.arrays import Floats, Indices
+from gapcast.relations.copies import find_copies
+from gapcast.relations.interpolations import find_interpolations
+from gapcast.relations.links import first_of_each, link
+from gapcast.relations.measurements import measured_columns
+from gapcast.relations.near_copies import find_near_copies
 
-# A repeated row is a copy if chance would give fewer such rows than this.
-_CHANCE = 0.2
+# A class was oversampled if copies have grown it by this factor more than they have grown another.
+_OVERSAMPLED = 1.25
 
 
 @dataclass(frozen=True)
 class TrainingRows:
     source: Indices
-    """For each training row, an input row that equals it."""
+    """For each training row, the first input row that it stands for."""
     position: Indices
     """For each input row, its training row, or −1 if its weight is zero."""
     weights: Floats
     """Scaled to a mean of 1."""
     groups: Indices
     """Sets of rows that must be left out together, numbered in random order."""
+    families: Indices
+    """The same without the user's groups: each is one observation, with its copies and near copies."""
     repeats: int
     """How many input rows have the features of an earlier one, copies or not."""
+    near_copies: int = 0
+    """How many training rows are jittered or interpolated from others."""
+    parents: Indices | None = None
+    """(n, 2): the two rows that each was interpolated from, if any was. A real row has itself twice."""
 
     @property
     def copies(self) -> int:
@@ -40,6 +48,16 @@ class TrainingRows:
         """Whether each input row stands alone, with no copy and no group."""
         return not self.copies and bool(self.groups.max() + 1 == len(self.groups))
 
+    def oversampled(self, labels: Indices) -> list[int]:
+        """The classes that have far more copies and near copies than another, by the training `labels`."""
+        classes = labels.max() + 1
+        given = np.bincount(labels[self.position[self.position >= 0]], minlength=classes)
+        observed = np.bincount(np.unique(self.families * classes + labels) % classes, minlength=classes)
+        growth = given / observed.clip(1)
+        # With few observations, one that happens to be repeated often would decide it.
+        noise = 1 + 3 * np.sqrt((1 - 1 / growth.clip(1)) / observed.clip(1))
+        return list(np.flatnonzero(growth > _OVERSAMPLED * growth[given > 0].min() * noise).tolist())
+
     @classmethod
     def arrange(
         cls,
@@ -48,27 +66,51 @@ class TrainingRows:
         weights: Floats,
         groups: Indices | None,
         rng: np.random.Generator,
+        known_independent: bool,
     ) -> "TrainingRows":
         """`groups` are codes from 0. Rows of weight zero are dropped."""
         active = np.flatnonzero(weights > 0)
-        pattern = _rank_rows(features)[active]
-        _, first, pattern, counts = np.unique(
-            pattern, return_index=True, return_inverse=True, return_counts=True
-        )
-        copied = _find_copied(features, active, active[first], counts)
+        _, pattern = np.unique(_rank_rows(features)[active], return_inverse=True)
         order = np.lexsort((weights[active], labels[active], pattern))
         active, pattern = active[order], pattern[order]
-        starts_group = np.append(True, np.diff(pattern) != 0) | ~copied[pattern]
-        is_new = starts_group | np.append(True, np.diff(labels[active]) != 0)
+        starts_family = np.ones(len(active), dtype=bool)
+        if not known_independent:
+            copied = find_copies(features, active, pattern, labels[active])
+            starts_family = np.append(True, np.diff(pattern) != 0) | ~copied[pattern]
+        is_new = starts_family | np.append(True, np.diff(labels[active]) != 0)
         shuffle = rng.permutation(int(is_new.sum()))
         merged = shuffle[is_new.cumsum() - 1]
         source, position = np.empty_like(shuffle), np.full(len(labels), -1)
-        source[merged], position[active] = active, merged
+        source[shuffle], position[active] = np.minimum.reduceat(active, np.flatnonzero(is_new)), merged
         summed = np.bincount(merged, weights[active] / _power_of_two(weights.max()))
-        ties = ([starts_group.cumsum()] if copied.any() else []) + (
-            [] if groups is None else [groups[active]]
-        )
-        return cls(source, position, summed / summed.mean(), _link(merged, ties), len(active) - len(counts))
+        families = link(len(source), merged, merged[first_of_each(starts_family.cumsum())])
+        repeats = len(active) - int(pattern[-1]) - 1
+        rows = cls(source, position, summed / summed.mean(), families, families, repeats)
+        if not known_independent:
+            rows = rows._with_near_copies(features, labels[source])
+        if groups is None:
+            return rows
+        # An interpolated row has two parents, through which it would chain the user's groups together.
+        linked = rows.families if rows.parents is None else families
+        return replace(rows, groups=_joined(linked, merged, merged[first_of_each(groups[active])]))
+
+    def _with_near_copies(self, features: Floats, labels: Indices) -> "TrainingRows":
+        columns = measured_columns(features, self.source)
+        measurements, everyone = features[np.ix_(self.source, columns)], np.arange(len(labels))
+        if (parents := find_interpolations(measurements, labels)) is not None:
+            partners = parents[:, 0]
+        elif (clumps := find_near_copies(measurements, labels)) is not None:
+            partners = first_of_each(clumps)
+        else:
+            return self
+        families, count = _joined(self.families, everyone, partners), int((partners != everyone).sum())
+        return replace(self, groups=families, families=families, near_copies=count, parents=parents)
+
+
+def _joined(groups: Indices, starts: Indices, ends: Indices) -> Indices:
+    """The groups, with further links between rows."""
+    everyone = np.arange(len(groups))
+    return link(len(groups), np.append(everyone, starts), np.append(first_of_each(groups), ends))
 
 
 def _power_of_two(near: float) -> float:
@@ -86,40 +128,3 @@ def _rank_rows(features: Floats) -> Indices:
         pairs = as_bytes[order[start - 1 : start + 4096]]
         ranks[order[start : start + 4096]] = ranks[order[start - 1]] + (pairs[1:] != pairs[:-1]).cumsum()
     return ranks
-
-
-def _find_copied(features: Floats, active: Indices, examples: Indices, counts: Indices) -> NDArray[np.bool_]:
-    """For each distinct row, whether it repeats though it is too unusual to have been observed twice.
-
-    In a table of a few categories equal rows are separate observations, and new rows will equal them too.
-    A row's chance is the product of its values' shares. A column's usual value is not counted: zeros of
-    one-hot or sparse columns, and filled-in gaps, come together far more often than their shares suggest.
-    """
-    copied: NDArray[np.bool_] = counts > 1
-    repeated = examples[copied]
-    expected = np.full(len(repeated), float(len(active)))
-    for column in features.T:
-        if not (expected >= _CHANCE).any():
-            break
-        values, tally = np.unique(column[active], return_counts=True)
-        shares = tally / len(active)
-        if tally.max() >= max(10, 0.1 * len(active)):
-            shares[tally.argmax()] = 1
-        expected *= shares[values.searchsorted(column[repeated])]
-    copied[counts > 1] = expected < _CHANCE
-    return copied
-
-
-def _link(rows: Indices, ties: list[Indices]) -> Indices:
-    """Group the rows that share a code in any of `ties`, directly or through others."""
-    total = int(rows.max()) + 1
-    if not ties:
-        return np.arange(total)
-    firsts = []
-    for codes in ties:
-        _, first, code = np.unique(codes, return_index=True, return_inverse=True)
-        firsts.append(rows[first[code]])
-    starts, ends = np.tile(rows, len(ties)), np.concatenate(firsts)
-    links = sparse.coo_array((np.ones(len(starts)), (starts, ends)), shape=(total, total))
-    groups: Indices = connected_components(links, directed=False)[1].astype(np.intp)
-    return groups

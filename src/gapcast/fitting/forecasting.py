@@ -1,0 +1,56 @@
+"""From the left-out runs to what a result says of new rows, of new batches and of the test set."""
+
+from dataclasses import dataclass
+
+from gapcast.arrays import Floats, Indices
+from gapcast.fitting.batches import Suspicion
+from gapcast.fitting.schedule import Outcome
+from gapcast.forecast.batches import batch_forecast, is_worse, widened
+from gapcast.forecast.contradiction import contradicts, differing_columns, shares_differ
+from gapcast.result import Contradiction, Forecast
+from gapcast.training.problem import Problem
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A suspicion, once its folds have been trained."""
+
+    suspicion: Suspicion
+    forecast: Forecast
+    is_worse: bool
+
+    @property
+    def stands(self) -> bool:
+        """Related rows are fewer independent draws, even where a new batch is no harder."""
+        return self.is_worse or self.suspicion.is_proof
+
+
+def judge(suspicions: list[Suspicion], outcome: Outcome, families: Indices) -> list[Finding]:
+    return [
+        Finding(
+            each,
+            batch_forecast(scores, each.folds, each.split, each.column),
+            is_worse(scores, outcome.log.chosen_scores, each.folds, families),
+        )
+        for each, scores in zip(suspicions, outcome.extra_scores, strict=True)
+    ]
+
+
+def with_batches(forecast: Forecast, findings: list[Finding]) -> Forecast:
+    """Add the worst split that is significantly worse, and let the intervals cover each that stands."""
+    worse = [each.forecast for each in findings if each.is_worse]
+    # A column is preferred to the order that it may explain, as the user can act on it.
+    named = [each for each in worse if each.split != "order"] or worse
+    batches = max(named, key=lambda each: each.loss, default=None)
+    return widened(forecast, [each.forecast for each in findings if each.stands], batches)
+
+
+def find_contradiction(problem: Problem, forecast: Forecast, outputs: Floats | None) -> Contradiction | None:
+    """`outputs` are the returned model's on the test set, if there is one."""
+    test = problem.test
+    if test is None or outputs is None:
+        return None
+    if not contradicts(forecast, problem.labels.test_targets(test.codes), outputs):
+        return None
+    columns = differing_columns(problem.encoder, problem.values, test.values)
+    return Contradiction(columns, shares_differ(problem.labels.codes, test.codes))

@@ -1,0 +1,76 @@
+"""Find rows that are jittered copies, or repeated measurements, of one thing.
+
+They form a clump: a few rows, far closer to each other than to the next row. Where points are spread
+smoothly in m dimensions, the distance to the j-th neighbour is under t times that to the next with a chance
+of t^(j·m), so clumps are rare.
+"""
+
+import numpy as np
+
+from gapcast.arrays import Floats, Indices
+from gapcast.relations.links import link
+from gapcast.relations.measurements import condensed, nearest
+
+# The largest clump that can be found.
+_NEIGHBOURS = 48
+# The first rows, which are in random order, show whether a search of all would find anything.
+_SCREENED_ROWS = 128
+# The share of smoothly spread rows that may pass for a clump, and the least sharp edge that makes one.
+_CHANCE, _WIDEST_RATIO = 0.005, 0.5
+# Real tables have some clumps, and so will new rows. They count if they hold this share of all rows, or
+# this share of one class, and at least so many rows.
+_SHARE_OF_ALL, _SHARE_OF_CLASS, _FEWEST_ROWS = 0.25, 0.6, 8
+# Fewer separate things than this are the table's own kinds of row, which new rows will be of too.
+_FEWEST_THINGS = 25
+# The same goes for a clump that is more than this share of its class.
+_MOST_OF_CLASS = 1 / 3
+
+
+def find_near_copies(measurements: Floats, labels: Indices) -> Indices | None:
+    """A code for each row, which the rows of a clump share. None if there are few clumps."""
+    if measurements.shape[1] < 2:
+        return None
+    # Rows that are equal here differ only in their categories, or are honest repeats.
+    points = condensed(measurements, standardise=True)
+    _, first = np.unique(points.sum(1), return_index=True)
+    first.sort()
+    if len(first) < _FEWEST_THINGS:
+        return None
+    points, classes = points[first], labels[first]
+    distances, neighbours = nearest(points[:_SCREENED_ROWS], points, 1 + _NEIGHBOURS)
+    limit = _ratio_limit(distances[:, 1:], points.shape[1])
+    class_sizes = np.bincount(classes)[classes]
+    if not _are_many(_clump_sizes(distances[:, 1:], limit, class_sizes[:_SCREENED_ROWS]), classes):
+        return None
+    distances, neighbours = nearest(points, points, 1 + _NEIGHBOURS)
+    sizes = _clump_sizes(distances[:, 1:], limit, class_sizes)
+    # Rounding may put a very near copy before the row itself, so the first neighbour is linked too.
+    rows, ranks = np.nonzero((np.arange(distances.shape[1]) <= sizes[:, None]) & (sizes[:, None] > 0))
+    clumps = link(len(labels), first[rows], first[neighbours[rows, ranks]])
+    return clumps if _are_many(sizes, classes) and len(np.unique(clumps[first])) >= _FEWEST_THINGS else None
+
+
+def _ratio_limit(distances: Floats, columns: int) -> float:
+    """How much nearer than the next row a clump's rows must be. It depends on the data's own dimension."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        steps = np.diff(np.log(distances), axis=1) * np.arange(1, distances.shape[1])
+    # Each step is exponential with mean 1/m. The median passes over those that cross the edge of a clump.
+    typical = np.median(steps[np.isfinite(steps)]) if np.isfinite(steps).any() else 0
+    dimension = min(columns, np.log(2) / max(typical, 1e-9))
+    return float(min(_WIDEST_RATIO, _CHANCE ** (1 / dimension)))
+
+
+def _clump_sizes(distances: Floats, limit: float, class_sizes: Indices) -> Indices:
+    """For each row, how many of its neighbours are in its clump."""
+    inside = np.arange(1, distances.shape[1])
+    is_edge = (distances[:, :-1] < limit * distances[:, 1:]) & (
+        inside < _MOST_OF_CLASS * class_sizes[:, None]
+    )
+    return np.asarray((is_edge * inside).max(1))
+
+
+def _are_many(sizes: Indices, labels: Indices) -> bool:
+    """Whether many of the first rows, whose clumps have these `sizes`, are in one."""
+    clumped, rows = np.bincount(labels[: len(sizes)], sizes > 0), np.bincount(labels[: len(sizes)])
+    in_all = clumped.sum() >= max(_FEWEST_ROWS, _SHARE_OF_ALL * len(sizes))
+    return bool(in_all or (clumped >= np.maximum(_FEWEST_ROWS, _SHARE_OF_CLASS * rows)).any())
