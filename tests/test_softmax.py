@@ -140,3 +140,10 @@ def test_a_one_output_module_has_a_copy_for_each_class(together_bytes, monkeypat
     expected, _ = oracle.train_softmax(copies, start, y, 0.3, 15)
     assert_allclose(clf.predict_proba(X), copies(expected).softmax(1), atol=1e-9)
     assert_allclose(clf.trained_module(2)(torch.tensor(X)).detach()[:, 0], copies(expected)[:, 2], atol=1e-9)
+
+
+@pytest.mark.parametrize("lead", [-200.0, 0.0, 15.0, 40.0])
+def test_a_tiny_softmax_loss_keeps_its_digits_in_float32(lead):
+    outputs = torch.tensor([[[3.0], [3.0 + lead], [2.0]]])
+    expected = np.log1p(np.exp(-lead) + np.exp(-lead - 1))
+    assert_allclose(Softmax(torch.tensor([1]), 3).values(outputs), [[expected]], rtol=1e-5)

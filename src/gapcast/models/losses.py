@@ -49,8 +49,10 @@ class Softmax:
         self.classes = classes
 
     def values(self, outputs: Tensor) -> Tensor:
-        own = outputs.gather(1, self._labels.expand(len(outputs), 1, -1))
-        return outputs.logsumexp(1).sub_(own[:, 0])
+        labels = self._labels.expand(len(outputs), 1, -1)
+        # As the logistic loss of the lead over the other classes, a tiny loss keeps its digits.
+        others = outputs.scatter(1, labels, -torch.inf).logsumexp(1)
+        return logsigmoid(outputs.gather(1, labels)[:, 0] - others).neg_()
 
     def derivatives(self, outputs: Tensor, rows: slice, shares: Tensor) -> Tensor:
         labels = self._labels[rows].expand(len(outputs), 1, -1)
