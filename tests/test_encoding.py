@@ -297,6 +297,16 @@ def test_long_tails_and_clusters_are_not_wild(draw):
     assert_array_equal(encoder.expand(encoder.read(matrix, {})), matrix)
 
 
+@pytest.mark.parametrize("wild", [1e7, -9999999])
+@pytest.mark.parametrize("others", [np.zeros(170), np.linspace(-1, 1, 20), np.linspace(900, 901, 25)])
+def test_a_wild_cell_beyond_two_clusters_is_cut_off(others, wild):
+    ordinary = np.r_[np.linspace(81, 89, 30), others]
+    features = encode(x=np.r_[wild, ordinary])[1][:, 0]
+    assert_array_equal(features[1:], ordinary)
+    edge = ordinary.max() + ordinary.std() if wild > 0 else ordinary.min() - ordinary.std()
+    assert features[0] == pytest.approx(edge)
+
+
 def test_a_bright_pixel_in_a_dark_corner_is_not_wild():
     pixels = np.random.default_rng(0).integers(0, 256, (200, 40)) * 1.0
     pixels[:, 0], pixels[0] = np.arange(200) % 4, 255

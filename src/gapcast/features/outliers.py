@@ -25,11 +25,11 @@ def ordinary_cells(ordered: Floats) -> Floats:
         return ordered
     with np.errstate(over="ignore"):
         first, last = _grow(values, *_densest_half(values, counts))
-    below, above = int(counts[:first].sum()), int(counts[last + 1 :].sum())
-    sentinels = counts[:first].max(initial=0) + counts[last + 1 :].max(initial=0)
-    if below + above - sentinels > _MAX_SHARE * len(ordered) or below + above >= len(ordered) / 2:
-        return ordered
-    return ordered[below : len(ordered) - above]
+        # Many far cells are a second cluster, such as the zeros of a sparse column. A wild cell may lie
+        # beyond both.
+        while _are_too_many(counts[:first], counts[last + 1 :], len(ordered)):
+            first, last = _grow(values, *_with_nearest(values, first, last))
+    return ordered[counts[:first].sum() : counts[: last + 1].sum()]
 
 
 def are_flattened(ordinary: Floats, everything: Floats) -> bool:
@@ -40,6 +40,21 @@ def are_flattened(ordinary: Floats, everything: Floats) -> bool:
     # Dividing first keeps the squares from overflowing.
     size = abs(everything).max()
     return bool((everything / size).std() > _MIN_FLATTENING * (ordinary / size).std())
+
+
+def _are_too_many(below: Indices, above: Indices, cells: int) -> bool:
+    """Whether the far values, which have these counts, fill too many of a column's `cells` to be wild."""
+    far, sentinels = below.sum() + above.sum(), below.max(initial=0) + above.max(initial=0)
+    return bool(far - sentinels > _MAX_SHARE * cells or far >= cells / 2)
+
+
+def _with_nearest(values: Floats, first: int, last: int) -> tuple[int, int]:
+    """Add to a run of distinct values the nearest one outside it."""
+    if first == 0:
+        return first, last + 1
+    if last + 1 == len(values) or values[first] - values[first - 1] <= values[last + 1] - values[last]:
+        return first - 1, last
+    return first, last + 1
 
 
 def _densest_half(values: Floats, counts: Indices) -> tuple[int, int]:
