@@ -220,6 +220,16 @@ def test_the_column_shows_the_century_of_its_two_digit_years(spelling, first, la
         assert_array_equal(later(trained, x=moments[:1].strftime("%d %b %y")), features[:1])
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%d/%m/%Y"])
+@pytest.mark.parametrize("far", ["31/12/2608", "31/12/9999", "01/01/1900", "01/01/0001"])
+def test_far_dates_do_not_move_the_century(spelling, far):
+    moments = pd.date_range("2020-01-13", periods=30, freq="30D")
+    frame = pd.DataFrame({"x": [*moments.strftime(spelling), *[far] * 4]})
+    encoder, values = Encoder.fit_frame(frame, (), False, {})
+    assert values.matrix[:30, 0].tolist() == days(*moments)
+    assert encoder.read(pd.DataFrame({"x": ["31/12/21"]}), {}).matrix[0] == days("2021-12-31")
+
+
 def test_two_digit_years_that_fill_a_century_are_refused():
     with pytest.raises(InputError, match="four digits"):
         learnt([f"{13 + year % 15}/03/{year:02}" for year in range(100)])

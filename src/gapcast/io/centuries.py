@@ -10,11 +10,16 @@ _USUAL_MIDDLE = 1985
 _RIVAL_LENGTH = 2 / 3
 # The choice between two such stretches matters only if it moves this share of the rows.
 _RIVAL_ROWS = 0.1
+# Nobody shortens a year outside these to two digits.
+_EARLIEST_YEAR, _LATEST_YEAR = 1800, 2100
+# Spreadsheets and databases write an empty date as their day zero.
+_YEARS_OF_DAY_ZERO = (1899, 1900)
 
 
 def century_around(years: Floats) -> int:
     """The first of the hundred years that have these full `years`, but for a few far ones, in the middle."""
-    return round(float(np.quantile(years, [0.05, 0.95]).mean())) - 50
+    years = _believable(years)
+    return (round(float(np.quantile(years, [0.05, 0.95]).mean())) if len(years) else _USUAL_MIDDLE) - 50
 
 
 def find_century(short_years: Floats, full_years: Floats) -> int | None:
@@ -22,7 +27,7 @@ def find_century(short_years: Floats, full_years: Floats) -> int | None:
 
     On a circle of the years 00 to 99, the century starts in the middle of the longest stretch without a date.
     """
-    years, counts = np.unique(np.append(short_years, full_years) % 100, return_counts=True)
+    years, counts = np.unique(np.append(short_years, _believable(full_years)) % 100, return_counts=True)
     stretches = np.diff(years, append=years[0] + 100)
     longest = int(stretches.argmax())
     share_before = counts.cumsum() / counts.sum()
@@ -31,5 +36,10 @@ def find_century(short_years: Floats, full_years: Floats) -> int | None:
     if rivals.any():
         return None
     start = int(years[longest] + (stretches[longest] + 1) // 2)
-    usual_start = century_around(full_years) if len(full_years) else _USUAL_MIDDLE - 50
-    return start + 100 * round((usual_start - start) / 100)
+    return start + 100 * round((century_around(full_years) - start) / 100)
+
+
+def _believable(years: Floats) -> Floats:
+    """Those that say something of the century. A typo such as 2608, or 9999 for "never", does not."""
+    is_zero = np.isin(np.floor(years), _YEARS_OF_DAY_ZERO)
+    return years[(years >= _EARLIEST_YEAR) & (years < _LATEST_YEAR) & ~is_zero]
