@@ -250,6 +250,15 @@ def test_common_spellings_stay_apart_and_a_rare_one_is_merged():
     assert "'BB' and 'Bb' and 'bb'" in encoder.notes[1]
 
 
+@pytest.mark.parametrize(
+    "codes", [["1.1", "1.10", "1.2", "1.20"], [f"1234567890123456789{last}" for last in range(3)]]
+)
+def test_codes_that_would_be_one_number_stay_apart(codes):
+    encoder, features = encode(c=codes * 10)
+    assert_array_equal(features[: len(codes)], np.eye(len(codes)))
+    assert_array_equal(later(encoder, c=codes), np.eye(len(codes)))
+
+
 def test_declared_levels_are_never_merged():
     cells = pd.Categorical(["a"] * 40 + ["A", "A", "NA", "NA", "b", "b"], ["a", "A", "NA", "b", "B"])
     encoder, features = encode(c=cells)

@@ -17,6 +17,8 @@ from gapcast.settings import MAX_CATEGORIES
 
 # Codes recur: on average each has at least so many rows.
 _ROWS_PER_CODE = 5
+# So few pairs like 1.1 and 1.10 may be all of a list of sections. If they are measurements, levels serve too.
+_FEW_TWINS = 5
 
 
 def learn_category(cells: pd.Series, keep: bool) -> tuple[Column, Floats, list[str]]:
@@ -52,7 +54,7 @@ def learn_category(cells: pd.Series, keep: bool) -> tuple[Column, Floats, list[s
 
 
 def numbers_are_codes(text: Text, values: Floats) -> bool:
-    """Whether a column of numbers has both 0117 and 117, or both 1.1 and 1.10, as common spellings."""
+    """Whether reading a column as numbers would merge codes, such as 0117 and 117, or 1.1 and 1.10."""
     most_codes = min(MAX_CATEGORIES, len(values) / _ROWS_PER_CODE)
     # A look at the first rows spares most measurements the count, and never changes the answer.
     if (values < 0).any() or len(np.unique(values[: 2 * MAX_CATEGORIES])) > most_codes:
@@ -61,12 +63,17 @@ def numbers_are_codes(text: Text, values: Floats) -> bool:
     numbers = np.unique(values[~np.isnan(values)])
     if not len(numbers) < len(texts) <= most_codes:
         return False
-    twins = Spellings.learn(count_texts(texts, codes), level_key).apart
+    counts = count_texts(texts, codes)
+    # Whole numbers of 16 digits or more, such as accounts, can differ and still round to one float64.
+    whole = {int(each) for each in counts if re.fullmatch(r"\d{16,40}", each)}
+    if len(set(map(float, whole))) < len(whole):
+        return True
+    twins = Spellings.learn(counts, level_key).apart
     if any(re.fullmatch(r"0\d+", spelling) for spellings in twins for spelling in spellings):
         return True
     # Measurements that were joined from two sources have 2 beside 2.0, or two spellings of most values.
     fractions = all(re.fullmatch(r"\d+\.\d*[1-9]0*", each) for spellings in twins for each in spellings)
-    return bool(twins) and fractions and len(twins) <= max(1, len(numbers) / 2)
+    return bool(twins) and fractions and len(twins) <= max(_FEW_TWINS, len(numbers) / 2)
 
 
 def _kind_of_text(name: str, texts: Text, counts: Indices, keep: bool) -> Kind:
