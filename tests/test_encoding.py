@@ -158,6 +158,11 @@ def test_negative_numbers_as_accountants_write_them(cell):
     assert learnt([cell, "3.25"]) == [-1200.5, 3.25]
 
 
+@pytest.mark.parametrize("cells", [[" $12.50 ", " $-   ", " $(3.25)"], ["12,50 €", " -   € ", "-3,25 €"]])
+def test_an_accountants_dash_beside_the_currency_is_zero(cells):
+    assert learnt(cells) == [12.5, 0, -3.25]
+
+
 def test_measurements_in_an_unknown_spelling_are_refused_and_not_left_out():
     cells = [f"{row * 1.01:.2f}{' CR' * (row % 2)}" for row in range(60)]
     with pytest.raises(InputError, match=r"Row 1: column 'x' holds '1\.01 CR'"):

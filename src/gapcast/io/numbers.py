@@ -109,6 +109,9 @@ def _find_unit(cells: Text) -> str:
 def _read_any(cells: Text, units: Sequence[str]) -> dict[str, Floats]:
     """The values of tidy cells under each decimal mark. 45% is 0.45."""
     divisor = np.where(matches(cells, "%"), 100, 1) if "%" in units else 1
+    if currencies := "|".join(re.escape(unit) for unit in units if unit in CURRENCIES):
+        # A spreadsheet's accounting format writes zero as a dash beside the currency.
+        cells = pc.replace_substring_regex(cells, rf"^(?:{currencies}) *-$|^- *(?:{currencies})$", "0")
     if units:
         unit = "|".join(map(re.escape, units))
         cells = pc.replace_substring_regex(cells, rf"^([-+]?) *(?:{unit}) *| *(?:{unit})$", r"\1")
