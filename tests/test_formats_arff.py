@@ -1,10 +1,14 @@
 """ARFF files read as Weka reads them."""
 
+import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 from test_formats import read, rows_of
 
+from gapcast.data.tables import labelled_rows
 from gapcast.errors import InputError
+from gapcast.features.encoding import Encoder
 
 HEADER = "@relation r\n@attribute a numeric\n@attribute b integer\n@attribute label {hi,lo}\n@data\n"
 DATA = "0,1,lo\n?,-2.5e1,hi\n"
@@ -69,7 +73,8 @@ def test_a_long_list_of_values_may_end_in_a_comment():
         ('"dd/MM/yyyy"', "01/02/2024", "2024-02-01"),
         ("MM/dd/yyyy", "01/02/2024", "2024-01-02"),
         ("yyyy-MM-dd HH:mm", "'2024-02-01 10:30'", "2024-02-01 10:30"),
-        ("'d MMM yy, h:mm a'", "'1 Feb 64, 3:05 PM'", "1964-02-01 15:05"),
+        ("'d MMM yyyy, h:mm a'", "'1 Feb 1964, 3:05 PM'", "1964-02-01 15:05"),
+        ("HH:mm", "10:30", "1970-01-01 10:30"),
         ("\"yyyyMMdd'T'HHmmss.SSSZ\"", "20240201T103000.250+0100", "2024-02-01 09:30:00.25"),
     ],
 )
@@ -107,3 +112,16 @@ def test_dates_follow_their_declared_format(pattern, cell, expected):
 def test_damage_is_named_with_its_line(text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(("first", "last"), [(1935, 1999), (1995, 2060)])
+def test_training_settles_the_century_of_two_digit_years(first, last):
+    def table(moments):
+        rows = "".join(f"{day:%y%m%d%H},{day.year % 2}\n" for day in moments)
+        return read(f"@relation r\n@attribute day date yyMMddHH\n@attribute y {{0,1}}\n@data\n{rows}?,0\n")
+
+    moments = pd.to_datetime([f"{year}-02-01 15:00" for year in range(first, last + 1)])
+    expected = [*(moments - pd.Timestamp(0)) / pd.Timedelta(days=1), np.nan]
+    encoder, values = Encoder.fit_frame(labelled_rows(table(moments), "y").features, (), False, {})
+    assert_array_equal(values.matrix[:, 0], expected)
+    assert_array_equal(encoder.read(table(moments[-1:]).cells, {}).matrix[:, 0], expected[-2:])

@@ -169,6 +169,8 @@ def _is_declared(table: Table, column: pd.Series) -> bool:
     """Whether the file says that the column holds text or categories, which are then taken as they are."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
+    if column.name in table.text_dates:
+        return False
     return table.declared and not table.omits_zeros and types.infer_dtype(column) == "string"
 
 

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from gapcast.arrays import Floats, Indices
 from gapcast.errors import InputError
-from gapcast.io.formats.java_dates import parse_dates, strptime_format
+from gapcast.io.formats.java_dates import has_short_year, parse_dates, strptime_format
 from gapcast.io.formats.source import Table, check_shape, name_cells
 
 _QUOTES = ("'", '"')
@@ -32,6 +32,8 @@ _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|.)")
 _CONTROL_CHARACTERS = {"n": "\n", "r": "\r", "t": "\t"}
 _RELATION = re.compile(r"\s*@relation\b", re.IGNORECASE)
 _GAPS = ["?", ""]
+# A spelling that leaves nothing open but the century.
+_SHORT_YEAR_DATE = "%d %b %y %H:%M:%S.%f"
 # A token, its offset and its position in the table, and then the value and its copy.
 _CELL_BYTES = 40
 # Tokens move from Python strings to Arrow in batches of this many.
@@ -64,14 +66,18 @@ def is_arff(lines: Iterable[str]) -> bool:
 
 
 def read_arff(path: Path, text: Iterable[str]) -> Table:
-    """Nominal attributes become categoricals, dates become datetimes, and an unquoted ? is null."""
+    """Nominal attributes become categoricals, dates become datetimes, and an unquoted ? is null.
+
+    Dates with two-digit years become text, so that training settles their century for all later files.
+    """
     lines = enumerate(text, 1)
     attributes = _read_header(path, lines)
     rows = _read_rows(path, list(lines), len(attributes))
     columns = {index: _convert(path, attribute, rows, index) for index, attribute in enumerate(attributes)}
     cells = pd.DataFrame(columns, index=pd.Index(rows.lines, dtype="int64"))
     cells = name_cells(cells, [attribute.name for attribute in attributes], path, "line", numbered=True)
-    return Table(path, cells, declared=True, weights=rows.weights)
+    short = [has_short_year(attribute.date_format) for attribute in attributes]
+    return Table(path, cells, declared=True, weights=rows.weights, text_dates=tuple(cells.columns[short]))
 
 
 def _malformed(path: Path, line: int, problem: object) -> InputError:
@@ -210,7 +216,9 @@ def _convert(path: Path, attribute: _Attribute, rows: _Rows, index: int) -> Any:
         expected = "one of its declared values"
     elif attribute.kind == "date":
         moments = parse_dates(_texts(tokens).to_pandas(), attribute.date_format)
-        values = moments.mask(omitted, pd.Timestamp(0)).to_numpy()
+        moments = moments.mask(omitted, pd.Timestamp(0))
+        is_short = has_short_year(attribute.date_format)
+        values = (moments.dt.strftime(_SHORT_YEAR_DATE) if is_short else moments).to_numpy()
         expected = f"a date in its declared format, {attribute.date_format[:40]}"
     else:
         return pd.arrays.ArrowExtensionArray(_texts(tokens).cast(pa.string()))

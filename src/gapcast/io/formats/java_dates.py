@@ -23,8 +23,6 @@ _DIRECTIVES = {
     "Z": "z",
     "X": "z",
 }
-# Java places a two-digit year in the hundred years that end this far after today.
-_YEARS_AHEAD = 20
 
 
 def strptime_format(pattern: str) -> str:
@@ -47,8 +45,12 @@ def strptime_format(pattern: str) -> str:
 
 def parse_dates(cells: pd.Series, date_format: str) -> pd.Series:
     """Times in UTC, and NaT where a cell does not fit `date_format`, which is one of pandas'."""
-    moments = pd.to_datetime(cells, format=date_format, errors="coerce", utc=True).dt.tz_localize(None)
-    if "%y" not in date_format:
-        return moments
-    latest = pd.Timestamp.now() + pd.DateOffset(years=_YEARS_AHEAD)
-    return moments.mask(moments > latest, moments - pd.DateOffset(years=100))
+    # Where the format has no year, as in a time of day, Java takes 1970 and pandas would take 1900.
+    if date_format != "ISO8601" and not {"%y", "%Y"} & set(re.findall("%.", date_format)):
+        cells, date_format = "1970 " + cells, f"%Y {date_format}"
+    return pd.to_datetime(cells, format=date_format, errors="coerce", utc=True).dt.tz_localize(None)
+
+
+def has_short_year(date_format: str) -> bool:
+    """Whether dates in this format of pandas' leave their century open."""
+    return "%y" in re.findall("%.", date_format)

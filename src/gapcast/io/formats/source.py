@@ -77,6 +77,8 @@ class Table:
         Whether the format declares every column's type, so that a column of text is meant as text.
     weights : ndarray of shape (rows,) or None
         The weight of each row, if the file gives any.
+    text_dates : tuple of str
+        Columns that are declared as dates and held as text, because the file does not give their century.
 
     Examples
     --------
@@ -92,6 +94,7 @@ class Table:
     notes: tuple[str, ...] = ()
     declared: bool = False
     weights: Floats | None = None
+    text_dates: tuple[str, ...] = ()
 
 
 def name_cells(
