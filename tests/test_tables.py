@@ -405,3 +405,9 @@ def test_the_reader_for_large_files_agrees(monkeypatch, late):
 def test_a_text_full_of_numbers_does_not_make_the_space_a_separator():
     text = "note,x,label\n" + "".join(f"Order {row} 47 136 9 8 7,{row / 2},{row % 2}\n" for row in range(30))
     assert list(read(text)[0].features) == ["note", "x"]
+
+
+def test_the_refusal_of_one_class_says_how_to_keep_a_gap_word():
+    dataset = read("x,hypothesis\n1.5,null\n2.5,other\n3.5,null\n0.5,other\n")[0]
+    with pytest.raises(InputError, match=r"one class.*--classes other,null"):
+        dataset.refuse_unusable_labels()

@@ -67,10 +67,12 @@ class Dataset:
         """`is_class` is the user's word that labels which look like measurements are classes."""
         counts, rows = pd.Series(self.labels).value_counts(), len(self.labels)
         if len(counts) < 2:
-            raise InputError(
+            problem = (
                 f"Training needs at least two classes, and column {self.target!r} has one class, "
                 f"{listing(self.classes)}."
             )
+            # The other class may have been taken for a gap or a misspelling, which the notes then say.
+            raise InputError(" ".join([problem, *self.notes]))
         numbers = pd.to_numeric(counts.index.to_series().astype(str).str.replace(",", "."), errors="coerce")
         # The ends of a scale are thinly filled, where a list of numbered classes is not.
         scale = (numbers % 1 > 0).any() or (len(counts) > 20 and (counts <= 2).mean() >= 0.1)
