@@ -38,6 +38,7 @@ def test_every_column_of_a_frame_reaches_the_module():
         (FRAME.assign(x=FRAME["x"].mask(FRAME["id"] == 3)).to_numpy(float), "gaps.*'x3'"),
         (FRAME.assign(on=np.where(FRAME["on"], "left", "right")), r"not numbers: 'on' \(category\)"),
         (FRAME.assign(one=pd.date_range("2020", periods=60)), r"not numbers: 'one' \(date\)"),
+        (FRAME.assign(x=pd.to_timedelta(FRAME["x"], "s")), r"not numbers: 'x' \(duration\)"),
     ],
 )
 def test_what_would_be_encoded_is_refused(changed, message):

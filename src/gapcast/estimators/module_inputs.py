@@ -12,6 +12,7 @@ from gapcast.devices import full_precision, on_host
 from gapcast.errors import InputError, listing
 from gapcast.estimators.features import fit_encoder, read_rows
 from gapcast.features.encoding import Encoder, Values
+from gapcast.io.durations import DURATION
 from gapcast.models.modules.function import ModuleFunction, looks_up
 from gapcast.models.modules.trained import RowLayout
 
@@ -27,8 +28,10 @@ def read_training_rows(
     whole = all(dtype.kind in "iu" for dtype in (X.dtypes if hasattr(X, "columns") else [X.dtype]))
     layout = RowLayout(list(X.shape[1:]) if X.ndim > 2 else _VECTOR, whole and looks_up(module))
     encoder, values, y = fit_encoder(classifier, _flat(X), y, keep_all=True)
-    if others := [each for each in encoder.columns if each.kind not in ("number", "boolean")]:
-        names = listing([f"{each.name!r} ({each.kind})" for each in others])
+    # A duration would reach the module in days, whatever unit it was built for.
+    kinds = {each.name: "duration" if each.unit == DURATION else each.kind for each in encoder.columns}
+    if others := [f"{name!r} ({kind})" for name, kind in kinds.items() if kind not in ("number", "boolean")]:
+        names = listing(others)
         raise InputError(
             f"A module gets its columns as they are, and these are not numbers: {names}. "
             "Encode them first, as with scikit-learn's ColumnTransformer."
