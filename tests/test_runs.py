@@ -189,3 +189,11 @@ def test_libsvm_labels_come_back_as_typed():
     Path("rows").write_text("".join(f"{'+-'[row % 2]}1 1:{row % 2 + row / 99}\n" for row in range(20)))
     fit_json("rows", "--steps", 3, "--out", "run")
     assert list(predictions("run", "rows"))[2:] == ["probability_-1", "probability_+1"]
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[D]", "timedelta64[s]"])
+def test_labels_that_are_dates_or_durations_come_back(dtype):
+    y = (np.arange(20) % 2).astype(dtype)
+    clf = TangentClassifier(width=4, steps=2, folds=2).fit(np.arange(20.0)[:, None], y)
+    clf.save("run")
+    assert_array_equal(load("run").classes_, y[:2], strict=True)

@@ -77,7 +77,8 @@ def _write_values(values: Any) -> Any:
     array = np.asarray(values)
     if array.dtype.kind in "biuf":
         return array
-    listed = (array if array.dtype.kind == "O" else array.astype(str)).tolist()
+    # NumPy reads a date back from its text, but a duration only from its count of ticks.
+    listed = array.astype({"O": object, "m": np.int64}.get(array.dtype.kind, str)).tolist()
     if not all(isinstance(value, str | int | float | np.number | np.bool_) for value in listed):
         raise InputError("Only labels that are text, numbers or booleans can be saved.")
     return {"dtype": array.dtype.str, "values": listed}
