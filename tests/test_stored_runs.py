@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -120,3 +121,24 @@ def test_no_changed_character_of_run_json_passes_unnoticed():
     # As a checkout on Windows may leave it.
     path.write_bytes(content.replace(b"\n", b"\r\n"))
     assert_array_equal(load("run").predict_proba(rows), expected)
+
+
+def scalars(tree):
+    """Each number, text and flag in nested JSON, as its container and its key."""
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        if isinstance(value, dict | list):
+            yield from scalars(value)
+        elif value is not None:
+            yield tree, key
+
+
+def test_a_lost_value_among_format_1s_columns_is_refused_or_harmless():
+    path = Path(shutil.copytree(FIXTURES / "format-1/network-2-mixed", "run")) / "run.json"
+    run, rows = json.loads(path.read_text()), new_rows("format-1/network-2-mixed")[1]
+    expected = load("run").predict_proba(rows)
+    for container, key in list(scalars(run["fitted"]["scaler_"])):
+        value, container[key] = container[key], None
+        path.write_text(json.dumps(run))
+        with suppress(InputError):
+            assert_array_equal(load("run").predict_proba(rows), expected)
+        container[key] = value

@@ -5,7 +5,7 @@ Every key is spelt out here, so that renaming an attribute never changes a user'
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,12 +13,16 @@ from gapcast.features.blocks import LevelBlock, ValueBlock
 from gapcast.features.encoding import Encoder
 from gapcast.features.scaling import Scaler
 from gapcast.features.transformation import Transformation
-from gapcast.io.columns import USED, Column
+from gapcast.io.columns import USED, Column, Kind
 from gapcast.io.schema import FrameSchema
+from gapcast.settings import Scaling
+from gapcast.store.codecs import ARRAY, FLAG, NUMBER, TEXT, WHOLE, one_of, optional, sequence
 
 Description = dict[str, Any]
 # Format 1 read the two-digit years as 1969 to 2068.
 _FORMAT_1_FIRST_YEAR = 1969
+_KIND, _SCALING = one_of(*get_args(Kind)), one_of(*get_args(Scaling))
+_CONVENTION = optional(one_of(".", ",", "dmy", "mdy"))
 
 
 def describe_transformation(transformation: Transformation) -> Description:
@@ -81,18 +85,18 @@ def read_transformation(description: Mapping[str, Any]) -> Transformation:
     """
     saved, scaling = description["columns"], description["scaling"]
     schema = FrameSchema(
-        tuple(map(_read_column, saved)), description["named"], description["given_conventions"]
+        tuple(map(_read_column, saved)), FLAG.read(description["named"]), description["given_conventions"]
     )
     blocks = tuple(_read_block(column) for column in saved if column["kind"] in USED)
     encoder = Encoder(schema, blocks, tuple(description["notes"]))
     scaler = Scaler(
-        kind=scaling["kind"],
-        centre=scaling["centre"],
-        factor=scaling["factor"],
-        compressed_centre=scaling["compressed_centre"],
-        radius=scaling["radius"],
-        indicators=scaling["indicators"],
-        anchors=scaling["anchors"],
+        kind=_SCALING.read(scaling["kind"]),
+        centre=ARRAY.read(scaling["centre"]),
+        factor=ARRAY.read(scaling["factor"]),
+        compressed_centre=ARRAY.read(scaling["compressed_centre"]),
+        radius=NUMBER.read(scaling["radius"]),
+        indicators=WHOLE.read(scaling["indicators"]),
+        anchors=WHOLE.read(scaling["anchors"]),
     )
     if len(scaler.centre) not in (0, encoder.width):
         raise ValueError(f"the columns give {encoder.width} features, and {len(scaler.centre)} are scaled")
@@ -150,20 +154,20 @@ def _describe_used(column: Column, block: ValueBlock | LevelBlock) -> Descriptio
 
 
 def _read_column(saved: Mapping[str, Any]) -> Column:
-    name, kind, has_gaps = saved["name"], saved["kind"], saved["has_gaps"]
+    name, kind, has_gaps = TEXT.read(saved["name"]), _KIND.read(saved["kind"]), FLAG.read(saved["has_gaps"])
     if kind not in USED:
         return Column(name, kind, has_gaps)
     if kind == "category":
-        return Column(name, kind, has_gaps, levels=tuple(saved["levels"]))
+        return Column(name, kind, has_gaps, levels=sequence(TEXT, tuple).read(saved["levels"]))
     return Column(
         name,
         kind,
         has_gaps,
-        convention=saved["convention"],
-        unit=saved["unit"],
+        convention=_CONVENTION.read(saved["convention"]),
+        unit=TEXT.read(saved["unit"]),
         numbers=saved["numbers"],
-        largest=saved["largest"],
-        first_year=saved["first_year"],
+        largest=NUMBER.read(saved["largest"]),
+        first_year=WHOLE.read(saved["first_year"]),
     )
 
 
@@ -172,18 +176,18 @@ def _read_block(saved: Mapping[str, Any]) -> ValueBlock | LevelBlock:
         shared = saved["shared"] or {"width": 0, "levels": [], "codes": []}
         return LevelBlock(
             indicated=np.array(saved["indicated"], dtype=np.intp),
-            shares=np.array(saved["shares"], dtype=np.float64),
+            shares=np.array(sequence(NUMBER).read(saved["shares"]), dtype=np.float64),
             coded=np.array(shared["levels"], dtype=np.intp),
             codes=np.array(shared["codes"], dtype=np.int32),
             shared_width=shared["width"],
         )
     return ValueBlock(
-        fill=saved["fill"],
-        low=saved["low"],
-        high=saved["high"],
+        fill=NUMBER.read(saved["fill"]),
+        low=NUMBER.read(saved["low"]),
+        high=NUMBER.read(saved["high"]),
         floor=-math.inf if saved["floor"] is None else saved["floor"],
         ceiling=math.inf if saved["ceiling"] is None else saved["ceiling"],
-        periods=tuple(saved["periods"]),
+        periods=sequence(NUMBER, tuple).read(saved["periods"]),
     )
 
 
