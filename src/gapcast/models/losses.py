@@ -50,9 +50,11 @@ class Softmax:
 
     def values(self, outputs: Tensor) -> Tensor:
         labels = self._labels.expand(len(outputs), 1, -1)
-        # As the logistic loss of the lead over the other classes, a tiny loss keeps its digits.
-        others = outputs.scatter(1, labels, -torch.inf).logsumexp(1)
-        return logsigmoid(outputs.gather(1, labels)[:, 0] - others).neg_()
+        shifted = outputs - outputs.amax(1, keepdim=True)
+        own = shifted.gather(1, labels)[:, 0]
+        # The sum of the exponentials is taken less 1, so that a tiny loss keeps its digits.
+        others = shifted.exp_().scatter_(1, labels, 0.0).sum(1)
+        return others.add_(own.expm1()).log1p_().sub_(own)
 
     def derivatives(self, outputs: Tensor, rows: slice, shares: Tensor) -> Tensor:
         labels = self._labels[rows].expand(len(outputs), 1, -1)
