@@ -158,6 +158,11 @@ def test_negative_numbers_as_accountants_write_them(cell):
     assert learnt([cell, "3.25"]) == [-1200.5, 3.25]
 
 
+@pytest.mark.parametrize("cells", [[" $12.50 ", " $-   ", " $(3.25)"], ["12,50 €", " -   € ", "-3,25 €"]])
+def test_an_accountants_dash_beside_the_currency_is_zero(cells):
+    assert learnt(cells) == [12.5, 0, -3.25]
+
+
 def test_measurements_in_an_unknown_spelling_are_refused_and_not_left_out():
     cells = [f"{row * 1.01:.2f}{' CR' * (row % 2)}" for row in range(60)]
     with pytest.raises(InputError, match=r"Row 1: column 'x' holds '1\.01 CR'"):
@@ -220,6 +225,16 @@ def test_the_column_shows_the_century_of_its_two_digit_years(spelling, first, la
         assert_array_equal(later(trained, x=moments[:1].strftime("%d %b %y")), features[:1])
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%d/%m/%Y"])
+@pytest.mark.parametrize("far", ["31/12/2608", "31/12/9999", "01/01/1900", "01/01/0001"])
+def test_far_dates_do_not_move_the_century(spelling, far):
+    moments = pd.date_range("2020-01-13", periods=30, freq="30D")
+    frame = pd.DataFrame({"x": [*moments.strftime(spelling), *[far] * 4]})
+    encoder, values = Encoder.fit_frame(frame, (), False, {})
+    assert values.matrix[:30, 0].tolist() == days(*moments)
+    assert encoder.read(pd.DataFrame({"x": ["31/12/21"]}), {}).matrix[0] == days("2021-12-31")
+
+
 def test_two_digit_years_that_fill_a_century_are_refused():
     with pytest.raises(InputError, match="four digits"):
         learnt([f"{13 + year % 15}/03/{year:02}" for year in range(100)])
@@ -238,6 +253,15 @@ def test_common_spellings_stay_apart_and_a_rare_one_is_merged():
     assert features.sum(0).tolist() == [60, 30, 6, 42]
     assert "'Red' as 'red'" in encoder.notes[0]
     assert "'BB' and 'Bb' and 'bb'" in encoder.notes[1]
+
+
+@pytest.mark.parametrize(
+    "codes", [["1.1", "1.10", "1.2", "1.20"], [f"1234567890123456789{last}" for last in range(3)]]
+)
+def test_codes_that_would_be_one_number_stay_apart(codes):
+    encoder, features = encode(c=codes * 10)
+    assert_array_equal(features[: len(codes)], np.eye(len(codes)))
+    assert_array_equal(later(encoder, c=codes), np.eye(len(codes)))
 
 
 def test_declared_levels_are_never_merged():
@@ -295,6 +319,16 @@ def test_long_tails_and_clusters_are_not_wild(draw):
     matrix = np.stack([draw(np.random.default_rng(seed)) for seed in range(10)], axis=1)
     encoder = Encoder.fit_matrix(matrix)
     assert_array_equal(encoder.expand(encoder.read(matrix, {})), matrix)
+
+
+@pytest.mark.parametrize("wild", [1e7, -9999999])
+@pytest.mark.parametrize("others", [np.zeros(170), np.linspace(-1, 1, 20), np.linspace(900, 901, 25)])
+def test_a_wild_cell_beyond_two_clusters_is_cut_off(others, wild):
+    ordinary = np.r_[np.linspace(81, 89, 30), others]
+    features = encode(x=np.r_[wild, ordinary])[1][:, 0]
+    assert_array_equal(features[1:], ordinary)
+    edge = ordinary.max() + ordinary.std() if wild > 0 else ordinary.min() - ordinary.std()
+    assert features[0] == pytest.approx(edge)
 
 
 def test_a_bright_pixel_in_a_dark_corner_is_not_wild():

@@ -49,8 +49,12 @@ class Softmax:
         self.classes = classes
 
     def values(self, outputs: Tensor) -> Tensor:
-        own = outputs.gather(1, self._labels.expand(len(outputs), 1, -1))
-        return outputs.logsumexp(1).sub_(own[:, 0])
+        labels = self._labels.expand(len(outputs), 1, -1)
+        shifted = outputs - outputs.amax(1, keepdim=True)
+        own = shifted.gather(1, labels)[:, 0]
+        # The sum of the exponentials is taken less 1, so that a tiny loss keeps its digits.
+        others = shifted.exp_().scatter_(1, labels, 0.0).sum(1)
+        return others.add_(own.expm1()).log1p_().sub_(own)
 
     def derivatives(self, outputs: Tensor, rows: slice, shares: Tensor) -> Tensor:
         labels = self._labels[rows].expand(len(outputs), 1, -1)
