@@ -221,7 +221,6 @@ def test_certified_left_out_runs_are_never_worse_than_certified(activation, dept
 )
 def test_bounds_in_expectation_hold_over_every_training_set(kind, step_size, steps, monkeypatch):
     """Three inputs, one of them with either label, and every sample of four rows."""
-    monkeypatch.setattr("gapcast.training.rows._CHANCE", 0)
     # Real samples of one class are refused, but they are part of the expectation.
     monkeypatch.setattr("gapcast.estimators.base.read_labels", lambda y, *_: two_classes(y))
     X, y, chances = (
@@ -232,7 +231,16 @@ def test_bounds_in_expectation_hold_over_every_training_set(kind, step_size, ste
     truth, stated = dict.fromkeys(["gap", "loss", "error"], 0.0), {}
     for rows in map(list, itertools.combinations_with_replacement(range(4), 4)):
         chance = stats.multinomial.pmf(np.bincount(rows, minlength=4), 4, chances)
-        clf = fit_plain(kind, X[rows], y[rows], scaling="unit", depth=1, step_size=step_size, steps=steps)
+        clf = fit_plain(
+            kind,
+            X[rows],
+            y[rows],
+            scaling="unit",
+            depth=1,
+            step_size=step_size,
+            steps=steps,
+            independent=True,
+        )
         losses = np.logaddexp(0, -y * clf.decision_function(X))
         truth["gap"] += chance * (chances @ losses - losses[rows].mean())
         for row in range(4):

@@ -13,7 +13,7 @@ from gapcast import NetworkClassifier, TangentClassifier
 from gapcast.data.images import load_images
 from gapcast.forecast.estimate import LeftOutScores
 from gapcast.forecast.stopping import optimism, share_optimism
-from gapcast.training.folds import stratified_folds
+from gapcast.training.folds import deal
 from gapcast.training.targets import Targets
 
 both = pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
@@ -152,6 +152,21 @@ def test_the_search_waits_out_a_plateau(kind):
     assert kind().fit(X, X[:, 0] * X[:, 1] > 0).forecast_.error < 0.15
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_network_waits_for_the_parity_of_three_bits(seed):
+    """The forecast first rises, as the network overfits the other bits."""
+    X = np.random.default_rng(seed).integers(2, size=(2550, 13))
+    X, y, *test = split(X, X[:, :3].sum(1) % 2, 550)
+    clf = NetworkClassifier().fit(X, y)
+    assert max(clf.forecast_.error, 1 - clf.score(*test)) < 0.01
+
+
+def test_a_rare_class_does_not_fill_the_list_of_suspects():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(500, 4)), np.arange(500) < 20
+    assert TangentClassifier().fit(X, y).suspects_["label"][:25].sum() == 1
+
+
 @both
 def test_classes_of_one_and_two_rows(kind):
     X, y = blobs(60, 2)
@@ -175,8 +190,8 @@ def test_groups_stop_related_rows_from_leaking():
     rng = np.random.default_rng(0)
     subjects = np.repeat(np.arange(60), 5)
     X, y = rng.normal(size=(60, 10))[subjects] + 0.01 * rng.normal(size=(300, 10)), subjects % 2
-    assert TangentClassifier().fit(X, y).forecast_.error < 0.05
-    forecast = TangentClassifier().fit(X, y, groups=subjects).forecast_
+    assert TangentClassifier(independent=True).fit(X, y).forecast_.error < 0.05
+    forecast = TangentClassifier(independent=True).fit(X, y, groups=subjects).forecast_
     assert forecast.error > 0.35
     assert np.ptp(forecast.error_interval) > 0.2
 
@@ -212,7 +227,7 @@ def test_rows_that_repeat_by_nature_count_as_observations(table):
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=60), st.integers(2, 12))
 def test_folds_are_stratified(labels, count):
     labels = np.array(labels)
-    folds = stratified_folds(Targets(labels, 4, np.ones(len(labels))), np.arange(len(labels)), count).of_row
+    folds = deal(Targets(labels, 4, np.ones(len(labels))), np.arange(len(labels)), count)
     assert set(folds) == set(range(min(count, len(labels))))
     for label in range(4):
         assert np.ptp(np.bincount(folds[labels == label], minlength=folds.max() + 1)) <= 1

@@ -75,8 +75,13 @@ def test_the_tables_of_format_1_come_out_the_same(model):
     expected = pd.read_csv(FIXTURES / f"format-1-{model}-predictions.csv")
     pd.testing.assert_frame_equal(predictions(folder, FIXTURES / "format-1-rows.csv"), expected, rtol=1e-9)
     load(folder).save("again")
-    for name in ("history.csv", "rows.csv", "suspects.csv"):
+    for name in ("history.csv", "rows.csv"):
         assert Path("again", name).read_text() == (folder / name).read_text()
+    # The suspects are now ranked within each class.
+    ours, theirs = (
+        sorted((each / "suspects.csv").read_text().splitlines()) for each in (Path("again"), folder)
+    )
+    assert ours == theirs
 
 
 def replacing(old, new):

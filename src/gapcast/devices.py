@@ -75,7 +75,10 @@ def require_device_memory(needed: float, advice: str, device: torch.device) -> N
 
 def on_host(values: Any) -> Any:
     """Return a tensor as a NumPy array, and anything else as it is."""
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+    if not isinstance(values, Tensor):
+        return values
+    # NumPy has no bfloat16.
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
 
 
 @contextmanager

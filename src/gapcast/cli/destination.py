@@ -46,6 +46,11 @@ class Destination:
                     f"The unfinished fit in {folder} had other data or options. Repeat its command exactly, "
                     "or pass --overwrite to start again."
                 )
+            if self.resume and paths.holds_run(folder):
+                raise InputError(
+                    f"{folder} is not empty: it holds a finished run of other data or options, or of an "
+                    "earlier gapcast. `gapcast report` shows it, and --overwrite replaces it."
+                )
             paths.check_vacant(folder)
         folder.mkdir(parents=True, exist_ok=True)
         if not self.resume:

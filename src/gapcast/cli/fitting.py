@@ -80,6 +80,7 @@ def _fit(
             groups=train.groups,
             eval_set=loaded.eval_set,
             sample_weight=train.weights,
+            time=train.times,
             on_step=on_step,
             progress_file=progress,
             save_every=save_every,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gapcast.cli.request import DataRequest, FileRequest
 from gapcast.data.dataset import Dataset, split_sum
@@ -13,6 +14,7 @@ from gapcast.data.images import IMAGE_SETS, load_images
 from gapcast.data.tables import Schema, find_column, find_columns, find_target, held_out_rows, labelled_rows
 from gapcast.errors import InputError
 from gapcast.io.formats import ReadOptions, Table, read_table
+from gapcast.io.groupings import prefixes
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,9 @@ def read_like(schema: Schema, path: Path, request: FileRequest) -> Table:
 
 
 def _read_images(request: DataRequest) -> LoadedData:
-    for option in ("target", "test", "group", "drop", "keep"):
+    for option in ("target", "test", "group", "group_prefix", "time", "drop", "keep"):
         if getattr(request, option):
-            raise InputError(f"--{option} is for files; {request.source} has its own labels and test set.")
+            raise InputError(f"--{option.replace('_', '-')} is for files; {request.source} has its own rows.")
     return LoadedData(request.source, *load_images(request.source, request.data_dir))
 
 
@@ -119,13 +121,24 @@ def _read_tables(request: DataRequest) -> LoadedData:
         [name for each in typed for name in find_columns(table, each)]
         for typed in (request.drop, request.keep)
     )
-    group = None if request.group is None else find_column(table, request.group)
+    if request.group is not None and request.group_prefix is not None:
+        raise InputError("Give either --group or --group-prefix.")
+    group, time = (
+        None if typed is None else find_column(table, typed)
+        for typed in (request.group or request.group_prefix, request.time)
+    )
+    if time == target:
+        raise InputError(f"--time names the label column, {target!r}. Name the label with --target.")
     keep = [name for name in keep if name not in {*drop, group}]
     schema = Schema(tuple(table.cells.columns), target, table.has_header)
     wanted = [part for entry in request.classes or () for part in split_sum(entry)]
-    return LoadedData(
-        path.name, labelled_rows(table, target, drop, group, wanted), None, _digest(path), schema, keep, drop
-    )
+    train = labelled_rows(table, target, drop, group, wanted)
+    if request.group_prefix is not None:
+        train = replace(train, groups=prefixes(pd.Series(train.groups)).to_numpy())
+    if time is not None:
+        # As cells, so that the fit reads them as it reads its other dates, and can name a bad one's line.
+        train = replace(train, times=table.cells[time].loc[train.features.index])
+    return LoadedData(path.name, train, None, _digest(path), schema, keep, drop)
 
 
 def _digest(path: Path) -> str:

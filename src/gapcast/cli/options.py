@@ -24,6 +24,15 @@ Classes = Annotated[
 ]
 Test = Annotated[Path | None, Option(help="A file to measure the test loss on.")]
 Group = Annotated[str | None, Option(help="A column whose equal values mark related rows.")]
+GroupPrefix = Annotated[
+    str | None, Option(help="The same for identifiers that differ in their last part, as P7-1 and P7-2 do.")
+]
+Time = Annotated[
+    str | None, Option(help="A column of dates or numbers. Forecast later rows from earlier ones.")
+]
+Independent = Annotated[
+    bool, Option("--independent", help="The rows are independent draws: skip the copy and batch checks.")
+]
 Drop = Annotated[list[str] | None, Option(help="Leave out columns: a,b or 25-27. Repeatable.")]
 Keep = Annotated[list[str] | None, Option(help="Use columns that would be left out or refused.")]
 Header = Annotated[bool | None, Option(help="Whether the first row holds names.  [default: detect]")]

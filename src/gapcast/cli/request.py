@@ -26,6 +26,8 @@ class DataRequest:
     rows: int | None
     test: Path | None
     group: str | None
+    group_prefix: str | None
+    time: str | None
     drop: list[str]
     keep: list[str]
     data_dir: Path | None
@@ -34,7 +36,10 @@ class DataRequest:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "DataRequest":
         """From a command's options."""
-        named = {name: given[name] for name in ("target", "rows", "test", "group", "data_dir")}
+        named = {
+            name: given[name]
+            for name in ("target", "rows", "test", "group", "group_prefix", "time", "data_dir")
+        }
         file = FileRequest(given["header"], given["sheet"], given["encoding"])
         lists: dict[str, Any] = {name: given[name] or [] for name in ("drop", "keep")}
         # Each --classes is a line of CSV, so that a name with a comma can be quoted.

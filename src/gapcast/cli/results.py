@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gapcast.result import Result, TrainedLayers
-from gapcast.result.summary import fit_notes
+from gapcast.result.notes import fit_notes
 from gapcast.theory.gap import GapFormulas
 
 

@@ -47,6 +47,7 @@ def run_sweep(
             groups=loaded.train.groups,
             eval_set=loaded.eval_set,
             sample_weight=loaded.train.weights,
+            time=loaded.train.times,
             folder=folder,
             on_cell=on_cell,
             **how,

@@ -38,6 +38,8 @@ class Dataset:
         How many of the file's rows were left out for want of a label.
     weights : ndarray of shape (rows,) or None
         The weight of each row, if the file gives any.
+    times : Series or None
+        The cells that say when each row was observed, if the user named their column.
 
     Examples
     --------
@@ -55,6 +57,7 @@ class Dataset:
     spellings: dict[str, str] = field(default_factory=dict)
     unlabelled: int = 0
     weights: Floats | None = None
+    times: pd.Series | None = None
 
     def row_names(self, rows: Indices) -> Indices:
         return rows + 1 if self.lines is None else self.lines[rows]
@@ -158,6 +161,7 @@ class Dataset:
             groups=groups,
             lines=lines,
             weights=None if self.weights is None else self.weights[rows],
+            times=None if self.times is None else self.times.iloc[rows],
         )
 
 

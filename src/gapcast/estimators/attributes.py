@@ -4,102 +4,108 @@ from typing import Any
 
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
 
 from gapcast.arrays import Floats
 from gapcast.features.transformation import Transformation
 from gapcast.result import Forecast, Result
-from gapcast.result.summary import fit_notes
+from gapcast.result.notes import fit_notes
 
 
 class FittedAttributes:
-    """`NetworkClassifier` documents them. Before a fit, each raises AttributeError."""
+    """`NetworkClassifier` documents them. Before a fit, each raises `NotFittedError`, an `AttributeError`."""
 
     result_: Result
 
     @property
+    def _result(self) -> Result:
+        check_is_fitted(self)
+        return self.result_
+
+    @property
     def classes_(self) -> NDArray[Any]:
-        return self.result_.classes
+        return self._result.classes
 
     @property
     def forecast_(self) -> Forecast | None:
-        return self.result_.forecast
+        return self._result.forecast
 
     @property
     def history_(self) -> pd.DataFrame:
-        return self.result_.history
+        return self._result.history
 
     @property
     def steps_(self) -> int:
-        return self.result_.descent.steps
+        return self._result.descent.steps
 
     @property
     def stop_reason_(self) -> str:
-        return self.result_.descent.stop_reason
+        return self._result.descent.stop_reason
 
     @property
     def solver_(self) -> str:
-        return self.result_.descent.solver
+        return self._result.descent.solver
 
     @property
     def step_size_(self) -> float:
-        return self.result_.descent.step_size
+        return self._result.descent.step_size
 
     @property
     def lipschitz_(self) -> float:
-        return self.result_.descent.lipschitz
+        return self._result.descent.lipschitz
 
     @property
     def initial_weights_(self) -> list[Floats]:
-        return self.result_.model.initial_weights
+        return self._result.model.initial_weights
 
     @property
     def weights_(self) -> list[Floats]:
-        return self.result_.model.weights
+        return self._result.model.weights
 
     @property
     def initial_output_(self) -> str:
-        return self.result_.model.initial_output
+        return self._result.model.initial_output
 
     @property
     def scaler_(self) -> Transformation:
-        return self.result_.transformation
+        return self._result.transformation
 
     @property
     def oof_proba_(self) -> Floats | None:
-        return self.result_.left_out.probabilities if self.result_.left_out else None
+        return self._result.left_out.probabilities if self._result.left_out else None
 
     @property
     def suspects_(self) -> pd.DataFrame | None:
-        return self.result_.suspects
+        return self._result.suspects
 
     @property
     def stability_(self) -> Floats | None:
-        return self.result_.left_out.stability if self.result_.left_out else None
+        return self._result.left_out.stability if self._result.left_out else None
 
     @property
     def repeats_(self) -> int:
-        return self.result_.sample.repeats
+        return self._result.sample.repeats
 
     @property
     def copies_(self) -> int:
-        return self.result_.sample.copies
+        return self._result.sample.copies
 
     @property
     def near_copies_(self) -> int:
-        return self.result_.sample.near_copies
+        return self._result.sample.near_copies
 
     @property
     def notes_(self) -> list[str]:
-        return list(fit_notes(self.result_))
+        return list(fit_notes(self._result))
 
     @property
     def columns_(self) -> pd.DataFrame:
-        return self.result_.columns
+        return self._result.columns
 
     @property
     def seed_(self) -> int:
-        return self.result_.seed
+        return self._result.seed
 
     @property
     def versions_(self) -> dict[str, str]:
-        return self.result_.versions
+        return self._result.versions

@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from gapcast import settings
 from gapcast.arrays import Floats
@@ -178,8 +177,7 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         overwrite : bool, default=False
             Whether a folder that is not empty may be used. Only a run's own files are ever replaced.
         """
-        check_is_fitted(self)
-        save_result(self.result_, user_path(folder), overwrite)
+        save_result(self._result, user_path(folder), overwrite)
 
     def examine(self) -> Audit:
         """The audit, the constants and the bounds together, so that they share their measurements.
@@ -189,8 +187,7 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         Audit
             With the methods `conditions`, `constants`, `bounds` and `left_out`.
         """
-        check_is_fitted(self)
-        return Audit(self.result_, self.device, self._score_test)
+        return Audit(self._result, self.device, self._score_test)
 
     def audit(self, left_out: int | str = 0) -> pd.DataFrame:
         """Check the theorems' hypotheses on this fit.
@@ -285,8 +282,7 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         return count_mistakes(self._predictor(), self.result_.sample, rows.values, rows.codes)
 
     def _predictor(self) -> Predictor:
-        check_is_fitted(self)
-        return self.result_.predictor()
+        return self._result.predictor()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")

@@ -55,4 +55,4 @@ class LayeredClassifier(DescentClassifier):
 
     @property
     def architecture_(self) -> settings.Architecture:
-        return cast(TrainedLayers, self.result_.model).architecture
+        return cast(TrainedLayers, self._result.model).architecture

@@ -6,7 +6,6 @@ from typing import Any, Self, cast
 import numpy as np
 import torch
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from gapcast import settings
@@ -109,7 +108,7 @@ class ModuleClassifier(DescentClassifier):
 
     @property
     def corners_(self) -> list[str]:
-        return cast(TrainedModule, self.result_.model).nonsmooth_ops
+        return cast(TrainedModule, self._result.model).nonsmooth_ops
 
     def trained_module(self, label: Any = None) -> nn.Module:
         """A copy of the module with the trained weights.
@@ -129,7 +128,7 @@ class ModuleClassifier(DescentClassifier):
         return fitted.with_trained_weights(classes.index(label) if len(classes) > 2 else 0)
 
     def examine(self) -> Audit:
-        return ModuleAudit(self.result_, self._fitted(), self.device, self._score_test)
+        return ModuleAudit(self._result, self._fitted(), self.device, self._score_test)
 
     @classmethod
     def from_result(cls, result: Result, **overrides: Any) -> Self:
@@ -164,5 +163,5 @@ class ModuleClassifier(DescentClassifier):
         return self._fitted().predictor(self.scaler_, find_device(self.device))
 
     def _fitted(self) -> FittedModule:
-        check_is_fitted(self)
-        return FittedModule(self._template, cast(TrainedModule, self.result_.model))
+        trained = cast(TrainedModule, self._result.model)
+        return FittedModule(self._template, trained)

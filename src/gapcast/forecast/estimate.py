@@ -12,7 +12,7 @@ _INFLATION = 1.35
 # The stretch of time that a forecast of later rows is for, as a share of the scored one.
 _HORIZON = 0.4
 # Drift that is too small to tell from the noise is taken to be this share of the noise.
-_UNSEEN_DRIFT = 0.3
+_UNSEEN_DRIFT = 0.55
 
 
 def _drift(centred: Floats, targets: Targets, periods: Indices, noise: Floats) -> Floats:

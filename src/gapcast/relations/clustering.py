@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from gapcast.arrays import Floats, Indices
@@ -36,6 +37,7 @@ class Residuals:
     """Rows less what their cell explains. A cell is a class, perhaps cut up further."""
 
     def __init__(self, vectors: Floats, cells: Indices) -> None:
+        self._cells, self._cell_sizes = cells, np.bincount(cells)
         self.vectors = centred_within(cells, vectors)
         self._squares = np.einsum("ij,ij->i", self.vectors, self.vectors)
         self.variance = float(self._squares.mean())
@@ -54,10 +56,19 @@ class Residuals:
         groups = (1 - 1 / sizes).sum()
         if not groups * self._mean_square_product > 0:
             return Clustering(1.0, 0.0)
+        # Centring makes the rows of a cell unlike each other: each row's products with the rest add up to
+        # minus its own square. This is the share of the rest that are in its group.
+        together = pd.factorize(codes * len(self._cell_sizes) + self._cells)[0]
+        own_share = (np.bincount(together)[together] - 1) / (self._cell_sizes[self._cells] - 1).clip(1)
 
         def products_within(vectors: Floats, squares: Floats) -> float:
             sums = sums_by(codes, vectors)
-            return float(((np.einsum("ij,ij->i", sums, sums) - np.bincount(codes, squares)) / sizes).sum())
+            return float(
+                (
+                    (np.einsum("ij,ij->i", sums, sums) - np.bincount(codes, squares * (1 - own_share)))
+                    / sizes
+                ).sum()
+            )
 
         freedom = groups * self._direction_squares.mean() ** 2 / self._mean_square_product
         excess = products_within(self._directions, self._direction_squares)

@@ -37,17 +37,24 @@ def find_near_copies(measurements: Floats, labels: Indices) -> Indices | None:
     if len(first) < _FEWEST_THINGS:
         return None
     points, classes = points[first], labels[first]
-    distances, neighbours = nearest(points[:_SCREENED_ROWS], points, 1 + _NEIGHBOURS)
-    limit = _ratio_limit(distances[:, 1:], points.shape[1])
-    class_sizes = np.bincount(classes)[classes]
-    if not _are_many(_clump_sizes(distances[:, 1:], limit, class_sizes[:_SCREENED_ROWS]), classes):
+    distances = nearest(points[:_SCREENED_ROWS], points, 1 + _NEIGHBOURS)[0][:, 1:]
+    limit, class_sizes = _ratio_limit(distances, points.shape[1]), np.bincount(classes)[classes]
+    if not _are_many(_clump_sizes(distances, limit, class_sizes[:_SCREENED_ROWS]), classes):
         return None
     distances, neighbours = nearest(points, points, 1 + _NEIGHBOURS)
     sizes = _clump_sizes(distances[:, 1:], limit, class_sizes)
+    if not (_are_many(sizes, classes) and _count_things(distances, sizes) >= _FEWEST_THINGS):
+        return None
     # Rounding may put a very near copy before the row itself, so the first neighbour is linked too.
     rows, ranks = np.nonzero((np.arange(distances.shape[1]) <= sizes[:, None]) & (sizes[:, None] > 0))
-    clumps = link(len(labels), first[rows], first[neighbours[rows, ranks]])
-    return clumps if _are_many(sizes, classes) and len(np.unique(clumps[first])) >= _FEWEST_THINGS else None
+    return link(len(labels), first[rows], first[neighbours[rows, ranks]])
+
+
+def _count_things(distances: Floats, sizes: Indices) -> float:
+    """The clumps, and the rows that stand alone. A row in a cloud as dense as a clump is neither."""
+    clumped = np.flatnonzero(sizes)
+    diameter = np.median(distances[clumped, sizes[clumped]])
+    return float((1 / (1 + sizes[clumped])).sum() + np.count_nonzero(distances[sizes == 0, 1] > diameter))
 
 
 def _ratio_limit(distances: Floats, columns: int) -> float:

@@ -16,6 +16,7 @@ _UNEVEN = 8
 # With fewer rows to a run of ties, any column is in order by chance.
 _FEWEST_TIES = 3
 _MOST_KEYS = 8
+_LEAST_UNEXPLAINED = 0.25
 # Most columns are out of order within so many rows, which spares a pass over the others.
 _HEAD_ROWS = 64
 
@@ -36,16 +37,23 @@ def find_sort_keys(columns: Floats, is_category: NDArray[np.bool_], sequences: I
         if not found:
             break
         # Of two columns that are both in order, the coarser may be the first key and the finer the second.
-        keys.append(min(found, key=lambda index: np.count_nonzero(abs(np.diff(columns[:, index])) > 0)))
-        tied &= ~(abs(np.diff(columns[:, keys[-1]])) > 0)
+        keys.append(min(found, key=lambda index: _changes(columns[:, index]).sum()))
+        tied &= ~_changes(columns[:, keys[-1]])
     return keys
 
 
+def _changes(column: Floats) -> NDArray[np.bool_]:
+    """Whether each row differs from the one before it. Two gaps do not."""
+    return np.asarray(np.diff(pd.factorize(column)[0]) != 0)
+
+
 def _is_key(column: Floats, tied: NDArray[np.bool_], is_category: bool) -> bool:
-    steps = np.diff(column)[tied]
-    rises, falls = (steps > 0).any(), (steps < 0).any()
-    if not (rises and falls):
-        return bool(rises or falls)
+    # A sort puts the gaps at one end.
+    for gap in (np.inf, -np.inf):
+        filled = np.where(np.isnan(column), gap, column)
+        rises, falls = (filled[1:] > filled[:-1])[tied].any(), (filled[1:] < filled[:-1])[tied].any()
+        if not (rises and falls):
+            return bool(rises or falls)
     # Levels may be sorted in any order, so it is enough that none comes back.
     codes, values = pd.factorize(column, use_na_sentinel=False)
     runs = np.append(0, np.cumsum(~tied))
@@ -75,4 +83,5 @@ def without_sort_keys(
         key, both = both[:, :1], both[:, 1:]
         slopes = sums_by(cells, key * both) / (sums_by(cells, key * key) + 1e-12)
         both = both - key * slopes[cells]
-    return both, cells
+    # What is left of a column that nearly follows from the keys is the fit's own error, which is smooth.
+    return both * (both.var(0) > _LEAST_UNEXPLAINED * vectors.var(0)), cells

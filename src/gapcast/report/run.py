@@ -12,7 +12,8 @@ from gapcast import plots
 from gapcast.plots.style import new_figure, own_style
 from gapcast.report.pages import embed, render
 from gapcast.result import Result, TrainedLayers
-from gapcast.result.summary import fit_notes, score_table
+from gapcast.result.notes import fit_notes, warnings_of
+from gapcast.result.summary import score_table
 from gapcast.store.paths import user_path
 from gapcast.store.staging import write_files
 from gapcast.theory.audit import Audit
@@ -70,7 +71,7 @@ def render_report(audit: Audit) -> bytes:
     figures["bounds"] = _figure(
         partial(plots.plot_bounds, bounds, forecast_error=forecast.error if forecast else None), height
     )
-    suspects = []
+    suspects, warnings = [], list(warnings_of(result))
     if result.suspects is not None:
         first = result.suspects.head(_SUSPECTS).query("label_probability < 0.5")
         suspects = first.assign(row=result.row_names[first["row"]]).to_dict("records")
@@ -82,7 +83,11 @@ def render_report(audit: Audit) -> bytes:
         weighted=sample.effective_rows < len(sample.position),
         scores=score_table(result),
         classes=zip(result.classes, np.bincount(sample.input_labels), strict=True),
-        notes=[*(source.notes if source else ()), *fit_notes(result)],
+        warnings=warnings,
+        notes=[
+            *(source.notes if source else ()),
+            *(note for note in fit_notes(result) if note not in warnings),
+        ],
         giveaways=result.columns.query("gives_label_away")["column"].tolist(),
         figures=figures,
         suspects=suspects,

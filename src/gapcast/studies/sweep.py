@@ -28,6 +28,7 @@ def sweep(
     groups: Any = None,
     eval_set: Any = None,
     sample_weight: Any = None,
+    time: Any = None,
     folder: str | PathLike[str] | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
@@ -45,7 +46,7 @@ def sweep(
         The rows and labels, as for `fit`.
     grid : dict
         From any of "width", "depth", "step_size", "rows", "label_noise" and "seed" to their values.
-    groups, eval_set, sample_weight : optional
+    groups, eval_set, sample_weight, time : optional
         As for `fit`.
     folder : path, optional
         Finished cells are kept here and never repeated. It also gets the table and a plot.
@@ -75,10 +76,11 @@ def sweep(
     0    30   done
     1    90   done
     """
-    workers, problem = (
+    workers, per_row = (
         Workers(jobs, threads, scheduler),
-        SweepInput.read(estimator, X, y, groups, sample_weight, eval_set),
+        {"groups": groups, "sample_weight": sample_weight, "time": time},
     )
+    problem = SweepInput.read(estimator, X, y, per_row, eval_set)
     cells = list_cells(grid, estimator.get_params(deep=False), len(problem.y), len(pd.unique(problem.y)))
     kept = (
         None
@@ -108,7 +110,9 @@ def sweep(
 
 def _tabulate(records: list[Record]) -> pd.DataFrame:
     fullest = max(records, key=len)
-    table = pd.DataFrame(records, columns=list(fullest))
+    table = pd.DataFrame(
+        records, columns=list({name: None for record in (fullest, *records) for name in record})
+    )
     if "clean_test_loss" in table:
         for score in ("loss", "error"):
             table[f"clean_test_{score}"] = table[f"clean_test_{score}"].fillna(table[f"test_{score}"])

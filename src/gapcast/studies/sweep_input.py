@@ -18,7 +18,7 @@ from gapcast.errors import InputError, listing
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.features import plain_labels
 from gapcast.estimators.inputs import label_codes, read_eval_set, read_labels
-from gapcast.result.summary import fit_notes
+from gapcast.result.notes import fit_notes
 from gapcast.studies.grid import Cell
 from gapcast.training.identity import fingerprint
 
@@ -33,18 +33,19 @@ class SweepInput:
     estimator: DescentClassifier
     X: Any
     y: NDArray[Any]
-    groups: Any
-    weights: Any
+    per_row: dict[str, Any]
+    """Further arguments of `fit` that have a value for each row."""
     test: tuple[Any, NDArray[Any]] | None
 
     @classmethod
-    def read(cls, estimator: Any, X: Any, y: Any, groups: Any, weights: Any, eval_set: Any) -> "SweepInput":
+    def read(cls, estimator: Any, X: Any, y: Any, per_row: dict[str, Any], eval_set: Any) -> "SweepInput":
         if not isinstance(estimator, DescentClassifier):
             raise InputError(f"A sweep takes one of gapcast's classifiers, not {type(estimator).__name__}.")
-        check_consistent_length(X, y, groups, weights)
+        given = {name: indexable(on_host(each))[0] for name, each in per_row.items() if each is not None}
+        check_consistent_length(X, y, *given.values())
         test = None if eval_set is None else read_eval_set(eval_set)
-        X, groups, weights = indexable(*map(on_host, (X, groups, weights)))
-        return cls(clone(estimator), X, _labels(y), groups, weights, test and (test[0], _labels(test[1])))
+        (X,) = indexable(on_host(X))
+        return cls(clone(estimator), X, _labels(y), given, test and (test[0], _labels(test[1])))
 
     @property
     def description(self) -> dict[str, str]:
@@ -55,10 +56,7 @@ class SweepInput:
             for name, value in self.estimator.get_params(deep=False).items()
             if name not in varied
         }
-        # Cells that were trained on another loss must never share a table with these.
-        loss = {"loss": "softmax"} if len(pd.unique(self.y)) > 2 else {}
         return {
-            **loss,
             "model": self.estimator.model_name,
             "data": f"{len(self.y)} rows of {self._columns} columns",
             **fixed,
@@ -66,8 +64,14 @@ class SweepInput:
 
     @property
     def identity(self) -> str:
-        data = self.X, self.y, self.groups, *(self.test or ()), *self.estimator.fixed_parts()
-        data += () if self.weights is None else (self.weights,)
+        data = (
+            self.X,
+            self.y,
+            list(self.per_row),
+            *self.per_row.values(),
+            *(self.test or ()),
+            *self.estimator.fixed_parts(),
+        )
         return fingerprint(self.description, *data)
 
     @cached_property
@@ -103,9 +107,8 @@ class SweepInput:
         classifier.fit(
             self.X if len(rows) == len(self.y) else _safe_indexing(self.X, rows),
             y,
-            groups=None if self.groups is None else _safe_indexing(self.groups, rows),
             eval_set=test,
-            sample_weight=None if self.weights is None else _safe_indexing(self.weights, rows),
+            **{name: _safe_indexing(each, rows) for name, each in self.per_row.items()},
         )
         record = _results(classifier)
         if self.test and cell["label_noise"]:
@@ -128,6 +131,8 @@ def _results(classifier: DescentClassifier) -> dict[str, Any]:
             values = getattr(forecast, name), *getattr(forecast, f"{name}_interval")
             record |= dict(zip(columns, values, strict=True))
         record["forecast_method"] = forecast.method
+        if forecast.batches:
+            record |= {"batches_loss": forecast.batches.loss, "batches_error": forecast.batches.error}
     returned = classifier.result_.returned
     return record | {name: returned[name] for name in _MEASURED if name in returned}
 

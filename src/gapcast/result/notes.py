@@ -1,0 +1,105 @@
+"""What a fit noticed in its data, as sentences for the user."""
+
+from collections.abc import Iterator
+
+from gapcast.errors import listing
+from gapcast.io.groupings import LAST_PART
+from gapcast.result.forecasts import Forecast
+from gapcast.result.whole import Result
+
+_LEFT_OUT = {
+    "identifier": "Left out as row identifiers (--keep overrules; --group keeps related rows together)",
+    "free text": "Left out as free text (--keep overrules)",
+    "constant": "Left out as constant",
+    "empty": "Left out as empty",
+}
+_OVERRULE = "--independent (independent=True) skips this check."
+
+
+def fit_notes(result: Result) -> Iterator[str]:
+    """Those that bear on the forecast come first."""
+    yield from warnings_of(result)
+    yield from _copy_notes(result)
+    yield from result.transformation.encoder.notes
+    yield from _column_notes(result)
+
+
+def warnings_of(result: Result) -> Iterator[str]:
+    """The notes without which the forecast could be misread."""
+    forecast, sample = result.forecast, result.sample
+    if forecast and forecast.batches:
+        yield _batch_note(forecast.batches)
+    elif forecast and forecast.error_interval != forecast.narrow_error_interval:
+        yield (
+            f"The rows are not independent: {sample.related}. A new batch did not score clearly worse, but "
+            f"the intervals allow for one. {_OVERRULE}"
+        )
+    if forecast and sample.oversampled:
+        names = listing([repr(label) for label in result.classes[sample.oversampled].tolist()])
+        yield (
+            f"Copied or synthetic rows have enlarged the class {names}, as oversampling does. The forecast "
+            "is for the file's class shares, and not for those of the rows before it."
+        )
+    if contradiction := result.contradiction:
+        reasons = [
+            f"These columns differ most from training's: {listing([*map(repr, contradiction.columns)])}."
+        ] * bool(contradiction.columns) + ["Its classes have other shares."] * contradiction.class_shares
+        unexplained = (
+            "No column differs clearly, so its labels may follow another rule, or the rows be related."
+        )
+        yield f"The test set contradicts the forecast. {' '.join(reasons) or unexplained}"
+
+
+def _batch_note(batches: Forecast) -> str:
+    name, error = batches.column, f"{batches.error:.1%}"
+    if batches.split == "order":
+        return (
+            f"Neighbours in the file are alike, as if the rows came in batches. Left out together, they "
+            f"have an error of {error}. If you know the batches, name their column in --group (groups=). "
+            f"{_OVERRULE}"
+        )
+    if batches.split == "date":
+        return (
+            f"The rows change with {name!r}. Predicted from earlier rows, later ones have an error of "
+            f"{error}. To fit for later rows, pass --time {name!r} (time=X[{name!r}])."
+        )
+    if batches.split == "prefix":
+        return (
+            f"Rows whose {name!r} begins alike are related. For a new prefix the error is {error}. To fit "
+            f"for new ones, pass --group-prefix {name!r} (groups=X[{name!r}].str.replace(r'{LAST_PART}', "
+            "'', regex=True))."
+        )
+    return (
+        f"Rows with the same {name!r} are related. For a new one the error is {error}. To fit for new ones, "
+        f"pass --group {name!r} (groups=X[{name!r}], with the column dropped)."
+    )
+
+
+def _copy_notes(result: Result) -> Iterator[str]:
+    sample = result.sample
+    if sample.repeats:
+        yield (
+            f"Repeated rows: {sample.repeats:,}. Copies among them, each kept in the fold of its "
+            f"original: {sample.copies:,}."
+        )
+    if sample.near_copies:
+        yield (
+            f"Rows that are jittered or interpolated from others: {sample.near_copies:,}. Each is left out "
+            f"with its originals, so the forecast is for rows with no such twin. {_OVERRULE}"
+        )
+
+
+def _column_notes(result: Result) -> Iterator[str]:
+    columns = result.columns
+    findings = {
+        **{text: columns["kind"] == kind for kind, text in _LEFT_OUT.items()},
+        "Taken as categories": columns["kind"] == "category",
+        "Taken as dates": columns["kind"] == "date",
+        "Gaps filled in and marked": columns["has_gaps"],
+        "Gives the label away by itself (--drop it unless new rows will have it too)": columns[
+            "gives_label_away"
+        ],
+    }
+    for text, found in findings.items():
+        if found.any():
+            yield f"{text}: {listing(list(map(repr, columns['column'][found])))}."
