@@ -97,14 +97,15 @@ class BatchScreen:
             np.array([column.kind == "category" for column in used]),
             self._labels[in_file],
         )
-        if order.neighbours_are_alike():
-            of_row, batches = (
-                self._for_all_rows(each[in_file.argsort()]) for each in order.batches(self._fold_count)
+        if not order.neighbours_are_alike():
+            return
+        of_row, batches, beside = (
+            self._for_all_rows(each[in_file.argsort()]) for each in order.batches(self._fold_count)
+        )
+        if of_row.any():
+            yield Suspicion(
+                "order", None, make_folds(self._targets, self._rows, of_row, batches, beside), is_proof=True
             )
-            if of_row.any():
-                yield Suspicion(
-                    "order", None, make_folds(self._targets, self._rows, of_row, batches), is_proof=True
-                )
 
     def _dates(self) -> Iterator[Suspicion]:
         found = []

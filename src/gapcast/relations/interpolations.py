@@ -8,6 +8,9 @@ from gapcast.threads import SINGLE_THREADED_BLAS
 
 # SMOTE joins a row to one of its five nearest. Other synthetic rows crowd in between.
 _NEIGHBOURS = 20
+_PAIRS = _NEIGHBOURS * (_NEIGHBOURS - 1) / 2
+# A line along fewer columns than this is one of the table's own, such as a total that equals its one part.
+_FEWEST_VARYING = 3
 # The first rows, which are in random order, show whether a search of all would find anything.
 _SCREENED_ROWS = 96
 # The share of real rows that may pass for synthetic, and the widest bend in radians that rounding explains.
@@ -16,6 +19,8 @@ _CHANCE, _WIDEST_BEND = 0.002, 0.05
 _FEWEST_SHARE, _CONTRAST = 0.15, 5
 # Fewer rows on lines than this, among those screened or in a class, are chance.
 _FEWEST_SCREENED, _FEWEST_SYNTHETIC = 3, 12
+# Oversampling stops at about the size of the largest class. Cleaning afterwards may shrink that one.
+_MOST_SIZE = 1.5
 _FEWEST_ORIGINALS = 3
 _CHUNK_ROWS = 2048
 
@@ -26,9 +31,7 @@ class _Lines:
     def __init__(self, measurements: Floats) -> None:
         self._as_given = condensed(measurements, standardise=False)
         self._standardised = condensed(measurements, standardise=True)
-        pairs = _NEIGHBOURS * (_NEIGHBOURS - 1) / 2
-        bend = min(_WIDEST_BEND, (_CHANCE / pairs) ** (1 / (measurements.shape[1] - 1)))
-        self._straight = -np.cos(bend)
+        self._measurements = measurements
 
     def ends(self, rows: Indices, among: Indices) -> tuple[Indices, Indices]:
         """For each row, the two of `among` that it most nearly lies between; and whether it does."""
@@ -42,7 +45,12 @@ class _Lines:
             pair = np.stack(np.divmod(table.argmin(1), near.shape[1]), axis=1)
             ends.append(np.take_along_axis(near, pair, 1))
             cosines.append(table.min(1))
-        return np.concatenate(ends), np.concatenate(cosines) < self._straight
+        pairs = np.concatenate(ends)
+        # Rows that differ in few columns, as sparse ones do, are easily in line by chance.
+        varying = np.count_nonzero(np.subtract(*self._measurements[pairs.T]), axis=1)
+        bend = np.minimum(_WIDEST_BEND, (_CHANCE / _PAIRS) ** (1 / (varying - 1).clip(1)))
+        oblique = varying >= min(_FEWEST_VARYING, self._measurements.shape[1])
+        return pairs, oblique & (np.concatenate(cosines) < -np.cos(bend))
 
 
 def find_interpolations(measurements: Floats, labels: Indices) -> Indices | None:
@@ -62,10 +70,14 @@ def find_interpolations(measurements: Floats, labels: Indices) -> Indices | None
         rows for label in np.unique(labels) if len(rows := everyone[labels == label]) > _FEWEST_SYNTHETIC
     ]
     shares = [lines.ends(rows[: 2 * _SCREENED_ROWS], rows)[1].mean() for rows in members]
-    # Oversampling leaves the largest class alone. Rounded or curve-like data has lines in every class.
-    least = max(_FEWEST_SHARE, _CONTRAST * min(shares, default=1))
     parents = np.stack([everyone, everyone], axis=1)
-    for rows in (rows for rows, share in zip(members, shares, strict=True) if share >= least):
+    for rows, share in zip(members, shares, strict=True):
+        # Oversampling leaves the largest class alone. Rounded or curve-like data has lines in every class.
+        plain = [
+            each for other, each in zip(members, shares, strict=True) if _MOST_SIZE * len(other) >= len(rows)
+        ]
+        if share < max(_FEWEST_SHARE, _CONTRAST * min(plain)):
+            continue
         originals = _peel(lines, rows)
         if _FEWEST_ORIGINALS <= len(originals) <= len(rows) - _FEWEST_SYNTHETIC:
             synthetic = np.setdiff1d(rows, originals)

@@ -1,6 +1,7 @@
 """The order of a file betrays its hidden batches: rows that were collected together stand together."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,22 @@ _LEAST_SHARED, _LEAST_SHARED_IF_SORTED = 0.002, 0.03
 # Labels come in runs if this share of the neighbours that would differ by chance do not.
 _RUNS_OF_LABELS = 0.35
 _FEWEST_FOLDS = 3
+# In batches of m rows, the covariance at distances h to 2h has faded to 15% when h is 0.58 m.
+_FADED, _FADED_AT = 0.15, 0.58
+_MOST_CENTRING = 1 / _FEWEST_FOLDS
+# A cut may miss the end of a batch by a few rows. So a run does not train on the rows that are within this
+# share of a batch's length from its fold.
+_MARGIN = 0.2
+
+
+class Stretches(NamedTuple):
+    """Each array has an entry for each row, in the file's order."""
+
+    folds: Indices
+    batches: Indices
+    """A guess at the batches, each within one fold."""
+    beside: Indices
+    """(rows, 2): the folds a margin before and after the row."""
 
 
 class FileOrder:
@@ -46,8 +63,8 @@ class FileOrder:
         found = self._residuals.along(positions, self._sequences, self._mixed_labels)
         return found.p_value < _SIGNIFICANCE and found.variance > self._least_shared
 
-    def batches(self, most_folds: int) -> tuple[Indices, Indices]:
-        """Each row's fold, which is a stretch of each sequence, and its likely batch within that."""
+    def batches(self, most_folds: int) -> Stretches:
+        """Cut each sequence into stretches, at the places where one batch most likely ends."""
         vectors = condensed(self._residuals.vectors, standardise=False)
         sequences = np.split(vectors, np.flatnonzero(np.diff(self._sequences)) + 1)
         length = _batch_length(sequences)
@@ -64,11 +81,15 @@ class FileOrder:
                 dealt, batches = dealt + 1, batches + len(inner) - 1
             dealt += -dealt % folds if len(edges) > folds else 0
         back = self._order.argsort()
-        return np.concatenate(fold_of_row)[back], np.concatenate(batch_of_row)[back]
+        in_sequence, places = np.concatenate(fold_of_row), np.arange(len(back))
+        first, end = (self._sequences.searchsorted(self._sequences, side) for side in ("left", "right"))
+        margin = round(_MARGIN * length)
+        beside = in_sequence[(places + np.array([[-margin], [margin]])).clip(first, end - 1)].T
+        return Stretches(in_sequence[back], np.concatenate(batch_of_row)[back], beside[back])
 
 
 def _batch_length(sequences: list[Floats]) -> float:
-    """Rows at a distance h in batches of m have 1 − h/m of the neighbours' covariance. Find the half."""
+    """Rows at a distance h in batches of m have 1 − h/m of the neighbours' covariance. Find m."""
     longest = max(map(len, sequences))
     covariances, pairs = np.zeros(longest), np.zeros(longest)
     for sequence in sequences:
@@ -76,10 +97,19 @@ def _batch_length(sequences: list[Floats]) -> float:
         power = np.square(abs(np.fft.rfft(sequence, 2 * rows, axis=0))).sum(1)
         covariances[:rows] += np.fft.irfft(power)[:rows]
         pairs[:rows] += rows - np.arange(rows)
-    # The mean over all distances up to h is far less noisy, and has fallen to a half at h = m.
-    means = covariances[1:].cumsum() / pairs[1:].cumsum()
-    fallen = (means < means[:3].max() / 2) & (np.arange(len(means)) > means[:3].argmax())
-    return float(2 + (fallen.argmax() if fallen.any() else longest / 2))
+    # The mean over the distances from h to 2h is less noisy, and sees past a likeness of closer range.
+    total, count = covariances.cumsum(), pairs.cumsum()
+    distances = np.arange(1, (longest + 1) // 2)
+    beyond = (total[2 * distances] - total[distances]) / (count[2 * distances] - count[distances])
+    nearest = ((total[1:4] - total[0]) / (count[1:4] - count[0])).max()
+    lengths = distances / _FADED_AT
+    # Centring has taken a batch's share of its sequence off every covariance.
+    centring = np.minimum(_MOST_CENTRING, lengths * len(sequences) / sum(map(len, sequences)))
+    share = centring + (1 - centring) * beyond / nearest
+    # Where a batch goes through its classes in turn, the likeness dips and comes back.
+    at_twice = share[np.minimum(2 * distances, len(share)) - 1]
+    faded = (share < _FADED) & (at_twice < 2 * _FADED)
+    return float(max(2, lengths[faded.argmax()] if faded.any() else longest / 2))
 
 
 def _changes(sequence: Floats, length: float) -> Floats:

@@ -72,7 +72,12 @@ def without_sort_keys(
         values, ranks, counts = np.unique(key, return_inverse=True, return_counts=True)
         is_count = counts.max() > _UNEVEN * np.median(counts) and _BIN_VALUES * len(values) < len(key)
         if not (category or is_count or len(values) <= _FEW_VALUES):
-            quantities.append(np.where(np.isnan(key), 0, ranks / len(values)))
+            # Others may follow the key's value or its rank, which differ most in the tails.
+            spread = np.nanmax(key) - np.nanmin(key)
+            quantities += [
+                np.nan_to_num((key - np.nanmin(key)) / spread),
+                ~np.isnan(key) * ranks / len(values),
+            ]
             bins = max(1, min(len(values) // _BIN_VALUES, len(key) // (_BIN_ROWS * (cells.max() + 1))))
             ranks = np.where(np.isnan(key), bins, ranks * bins // len(values))
         cells = np.unique(cells * (ranks.max() + 1) + ranks, return_inverse=True)[1]

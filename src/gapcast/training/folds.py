@@ -64,17 +64,24 @@ def deal(targets: Targets, groups: Indices, count: int) -> Indices:
     return folds[groups]
 
 
-def make_folds(targets: Targets, rows: TrainingRows, of_row: Indices, draws: Indices) -> Folds:
-    """The folds `of_row`. A synthetic row is never scored, nor trained on without both its parents."""
-    of_row = np.unique(of_row, return_inverse=True)[1]
+def make_folds(
+    targets: Targets, rows: TrainingRows, of_row: Indices, draws: Indices, beside: Indices | None = None
+) -> Folds:
+    """The folds `of_row`. `beside`, (n, any), names further folds whose runs must not train on a row.
+
+    A synthetic row is never scored, nor trained on without both its parents.
+    """
+    names, numbered = np.unique(of_row, return_inverse=True)
+    barred = None if beside is None else (beside == names[:, None, None]).any(2)
     if rows.parents is None:
-        return Folds(of_row, targets, draws)
-    barred = (of_row[rows.parents] == np.arange(of_row.max() + 1)[:, None, None]).any(2)
+        return Folds(numbered, targets, draws, barred)
+    unseen = of_row == names[:, None]
+    barred = (unseen if barred is None else unseen | barred)[:, rows.parents].any(2)
     weights = targets.weights * (rows.parents[:, 0] == np.arange(len(of_row)))
     # The real rows of a class stand for all of it, so that the class shares stay the file's.
     given, real = (np.bincount(targets.labels, each, targets.classes) for each in (targets.weights, weights))
     weights *= given[targets.labels] / real[targets.labels]
-    return Folds(of_row, replace(targets, weights=weights), draws, barred)
+    return Folds(numbered, replace(targets, weights=weights), draws, barred)
 
 
 def forward_folds(targets: Targets, rows: TrainingRows, times: Floats, grouped: bool) -> Folds:
