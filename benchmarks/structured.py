@@ -1,4 +1,4 @@
-"""The forecast on real tables: those with groups or time, and ordinary ones in which it should find nothing."""
+"""The forecast on real tables with groups or time, and on ordinary ones in which it should find nothing."""
 
 import time
 from unittest import mock
