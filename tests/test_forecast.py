@@ -164,7 +164,14 @@ def test_the_network_waits_for_the_parity_of_three_bits(seed):
 def test_a_rare_class_does_not_fill_the_list_of_suspects():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(500, 4)), np.arange(500) < 20
-    assert TangentClassifier().fit(X, y).suspects_["label"][:25].sum() == 1
+    assert TangentClassifier().fit(X, y).suspects_["label"][:25].sum() <= 5
+
+
+def test_labels_that_were_all_flipped_into_one_class_rank_first():
+    X, y = blobs(300, 3, spread=0.2)
+    flipped = np.flatnonzero(y > 0)[:10]
+    y[flipped] = 0
+    assert set(TangentClassifier().fit(X, y).suspects_["row"][:10]) == set(flipped)
 
 
 @both

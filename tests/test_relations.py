@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import assert_same_fit, blobs
 
-from gapcast import InputError, NetworkClassifier, TangentClassifier, load, sweep
+from gapcast import InputError, NetworkClassifier, TangentClassifier, load, prefixes, sweep
 from gapcast.relations.clustering import Residuals
 from gapcast.relations.interpolations import find_interpolations
 from gapcast.relations.order import FileOrder
@@ -123,6 +123,28 @@ def test_honest_repeats_are_not_merged(table, seed):
     assert arranged(X, y).copies == 0
 
 
+def test_equal_measurements_with_labels_of_their_own_are_orders_unless_each_has_as_many():
+    rng = np.random.default_rng(0)
+    products, chances = rng.normal(size=(60, 5)), rng.random(60)
+    for product, copies in [(rng.integers(60, size=600), False), (np.arange(600) % 60, True)]:
+        assert (arranged(products[product], 1 * (rng.random(600) < chances[product])).copies > 0) == copies
+
+
+def test_a_class_is_found_copied_though_the_table_has_most_patterns_anyway():
+    rng = np.random.default_rng(0)
+    rows = np.append(np.arange(440), rng.integers(40, size=360))
+    assert arranged(coins(rng, 440, 8)[0][rows], 1 * (rows < 40)).copies >= 360
+
+
+def test_the_first_of_many_copies_does_not_make_a_shuffled_file_look_ordered():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(600, 6)), rng.integers(2, size=600)
+        rows = rng.permutation(np.arange(600).repeat(np.where(X[:, 0] > 0.5, 8, 1)))
+        clf = quick(forecast=None, steps=1).fit(X[rows], y[rows])
+        assert (clf.copies_, clf.result_.sample.related) == (len(rows) - 600, "")
+
+
 @pytest.mark.parametrize(("columns", "jitter"), [(2, 1e-4), (5, 0.01), (100, 0.1)])
 def test_jittered_copies_are_left_out_together(columns, jitter):
     X, y, animal = animals(60, 4, spread=jitter, columns=columns)
@@ -156,6 +178,14 @@ def test_smotes_rows_are_traced_to_their_parents(columns):
     parents = find_interpolations(X[::-1], y[::-1])
     assert_array_equal(np.sort(299 - parents[::-1][175:]), np.sort(pairs))
     assert_array_equal(parents[125:, 0], np.arange(125, 300))
+
+
+@pytest.mark.parametrize("rounded", [lambda X: X.round(1), lambda X: np.trunc(15 * X + 100)])
+def test_smote_is_found_after_rounding(rounded):
+    X, y, _ = smoted(columns=8)
+    clf = quick().fit(rounded(X), y)
+    assert 110 < clf.near_copies_ + clf.copies_ < 135
+    holds(clf, rounded(np.random.default_rng(1).normal(size=(3000, 8))), np.arange(3000) % 2)
 
 
 def test_smote_does_not_make_noise_learnable():
@@ -247,6 +277,8 @@ def with_column(name, spell, count=40, seed=0):
         ("patient", lambda group, row: f"P{group}", "column", "--group"),
         ("deviceID", lambda group, row: 1000 + group, "column", "--group"),
         ("site", lambda group, row: group, "column", "--group"),
+        ("cow", lambda group, row: group, "column", "--group"),
+        ("file", lambda group, row: f"S{group}_{row % 3}_T{row}.wav", "prefix", "--group-prefix"),
         ("who", lambda group, row: f"w{group}", "column", "--group"),
         ("sample", lambda group, row: f"lab_S{group}_{row}", "prefix", "--group-prefix"),
     ],
@@ -268,7 +300,26 @@ def test_the_python_advice_for_a_prefix_works():
     table = with_column("sample", lambda group, row: f"S{group}-{row}")
     X, y = table.drop(columns="label"), table["label"]
     advice = quick().fit(X, y).notes_[0].partition("(groups=")[2].removesuffix(").")
-    assert eval(advice, {"X": X}).tolist() == X["sample"].str.partition("-")[0].tolist()
+    assert (
+        eval(advice.removeprefix("gapcast."), {"X": X, "prefixes": prefixes}).tolist()
+        == X["sample"].str.partition("-")[0].tolist()
+    )
+
+
+def test_a_column_in_which_only_some_rows_have_company_is_a_group():
+    (X, y, animal), (lone_X, lone_y, lone) = animals(40, 6), animals(240, 1, seed=1)
+    frame = pd.DataFrame(np.r_[X, lone_X]).add_prefix("x").assign(patient_id=np.r_[animal, 40 + lone])
+    order = np.random.default_rng(0).permutation(480)
+    assert quick().fit(frame.iloc[order], np.r_[y, lone_y][order]).forecast_.batches.column == "patient_id"
+
+
+@pytest.mark.parametrize(("name", "levels"), [("age", 40), ("group", 3), ("family", 5)])
+def test_a_quantity_or_a_few_kinds_that_go_with_the_other_columns_are_no_groups(name, levels):
+    rng = np.random.default_rng(0)
+    value = rng.integers(levels, size=300)
+    X = pd.DataFrame(rng.normal(size=(300, 4)) + 6 * value[:, None] / levels).add_prefix("x")
+    clf = quick(forecast=None, steps=1).fit(X.assign(**{name: value}), rng.integers(2, size=300))
+    assert not clf.result_.sample.related
 
 
 def test_a_category_that_only_predicts_the_label_is_no_group():
@@ -306,7 +357,9 @@ def test_no_run_sees_the_time_or_the_group_that_it_is_scored_on(times, grouped):
     labels = np.arange(rows) % 2
     arranged = TrainingRows.arrange(rng.normal(size=(rows, 1)), labels, np.ones(rows), groups, rng, True)
     times = np.array(times, float)[arranged.source]
-    folds = forward_folds(Targets(labels[arranged.source], 2, arranged.weights), arranged, times, grouped)
+    folds = forward_folds(
+        Targets(labels[arranged.source], 2, arranged.weights), arranged, times, grouped, False
+    )
     assert folds.scored.weights[times == times.max()].all()
     for fold, weights in enumerate(folds.run_weights(arranged.weights)):
         own, seen = folds.of_row == fold, weights > 0
@@ -326,6 +379,50 @@ def test_a_date_column_shows_drift_by_itself_and_the_option_mends_it():
     steady_X, steady_y, days = drifting(500, turn=0)
     forecast = quick().fit(steady_X.assign(day=days), steady_y).forecast_
     assert (forecast.batches, forecast.error_interval) == (None, forecast.narrow_error_interval)
+
+
+@pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
+def test_the_search_lasts_until_the_model_has_learnt_how_the_rule_moves(kind):
+    (X, y, dates), (later_X, later_y, later) = drifting(400, turn=3), drifting(2000, 1, 1.15, 1, turn=3)
+    clf = kind().fit(X.assign(day=dates), y, time=dates)
+    assert holds(clf, later_X.assign(day=later), later_y) < 0.3
+
+
+def test_the_same_customers_in_each_month_are_forecast_for_the_next():
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.normal(size=(40, 4)), (6, 1)), np.tile(rng.integers(2, size=40), 6)
+    clf = quick().fit(X, y, time=np.arange(240) // 40)
+    assert clf.copies_ == 0
+    assert clf.forecast_.error == pytest.approx(1 - clf.score(X, y), abs=0.05)
+
+
+def test_a_short_last_period_is_not_all_that_is_scored():
+    X, y = blobs(400, 2)
+    short, merged = (quick().fit(X, y, time=np.repeat([1, 2, last], [160, 236, 4])) for last in (3, 2))
+    assert short.forecast_.error == pytest.approx(merged.forecast_.error, abs=0.02)
+    assert np.ptp(short.forecast_.error_interval) < 1.3 * np.ptp(merged.forecast_.error_interval)
+
+
+def test_balanced_classes_stay_balanced_where_their_shares_change():
+    rng = np.random.default_rng(0)
+    y = 1 * (rng.random(1000) < np.repeat([0.4, 0.08], 500))
+    test_y = 1 * (np.arange(3000) < 2400)
+    X, test_X = (rng.normal(size=(len(labels), 3)) + labels[:, None] / 2 for labels in (y, test_y))
+    clf = quick(class_weight="balanced").fit(X, y, time=np.arange(1000), eval_set=(test_X, test_y))
+    error = pd.Series(clf.predict(test_X) != test_y).groupby(test_y).mean().mean()
+    assert clf.forecast_.baseline_error == pytest.approx(0.5)
+    assert clf.forecast_.error_interval[0] < error < min(0.42, clf.forecast_.error_interval[1])
+    assert clf.result_.returned["test_error"] == pytest.approx(error, abs=1e-3)
+
+
+def test_a_date_that_many_rows_lack_or_that_only_goes_with_a_column_is_no_drift():
+    (X, y, dates), rng = drifting(400, turn=0), np.random.default_rng(1)
+    tenure = (dates.max() - dates).days
+    for table in (
+        X.assign(complaint=dates.where(y)),
+        X.assign(hired=dates, age=tenure + rng.normal(0, 60, 400)),
+    ):
+        assert not quick().fit(table, y).result_.sample.related
 
 
 def test_a_date_of_birth_is_not_the_time_of_a_row():
@@ -426,6 +523,8 @@ def test_a_test_set_that_contradicts_the_forecast_is_said_to():
     assert "contradicts the forecast. These columns differ most from training's: 'a', 'd'." in notes(
         shifted, y[200:]
     )
+    weighted = quick().fit(*train, sample_weight=1 + 30 * train[1], eval_set=(test, y[200:]))
+    assert weighted.result_.contradiction is None
     assert "another rule" in notes(test, 1 - y[200:])
     assert "other shares" in notes(test, 0 * y[200:])
     train[0].assign(y=train[1]).to_csv("a.csv", index=False)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gapcast.estimators.module import ModuleClassifier
     from gapcast.estimators.network import NetworkClassifier
     from gapcast.estimators.tangent import TangentClassifier
+    from gapcast.io.groupings import prefixes
     from gapcast.monitor.watch import Monitor
     from gapcast.result import Forecast
     from gapcast.studies.sweep import sweep
@@ -31,6 +32,7 @@ __all__ = [
     "ntk",
     "ntk_margin",
     "plots",
+    "prefixes",
     "sharpness",
     "sweep",
     "train_xor",
@@ -48,6 +50,7 @@ _HOMES = {
     "train_xor": "xor",
     "sweep": "studies.sweep",
     "load": "estimators.loading",
+    "prefixes": "io.groupings",
     "Forecast": "result",
 }
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gapcast.cli.request import DataRequest, FileRequest
 from gapcast.data.dataset import Dataset, split_sum
@@ -134,7 +133,7 @@ def _read_tables(request: DataRequest) -> LoadedData:
     wanted = [part for entry in request.classes or () for part in split_sum(entry)]
     train = labelled_rows(table, target, drop, group, wanted)
     if request.group_prefix is not None:
-        train = replace(train, groups=prefixes(pd.Series(train.groups)).to_numpy())
+        train = replace(train, groups=prefixes(train.groups).to_numpy())
     if time is not None:
         # As cells, so that the fit reads them as it reads its other dates, and can name a bad one's line.
         train = replace(train, times=table.cells[time].loc[train.features.index])

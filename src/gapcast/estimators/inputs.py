@@ -33,7 +33,7 @@ def read_labels(y: NDArray[Any], sample_weight: Any, class_weight: Any) -> Label
     if len(present) < 2:
         found = f"one class, {present[0]!r}" if present else "no class: every weight is zero"
         raise InputError(f"Training needs at least two classes, and the rows have {found}.")
-    return Labels(classes, codes, weights * class_weights[codes], class_weights)
+    return Labels(classes, codes, weights * class_weights[codes], class_weights, class_weight == "balanced")
 
 
 def _read_class_weights(given: dict[Any, Any], classes: list[Any]) -> Floats:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gapcast.arrays import Floats, Indices
 from gapcast.features.scaling import Scaler
 from gapcast.io.groupings import event_dates
 from gapcast.relations.clustering import Residuals
-from gapcast.relations.groupings import grouping_strength, label_residuals
+from gapcast.relations.groupings import grouping_strength, is_quantity, label_residuals
 from gapcast.relations.links import first_of_each
 from gapcast.relations.order import FileOrder
 from gapcast.relations.periods import drift_strength
@@ -77,8 +78,11 @@ class BatchScreen:
         for grouping in self._problem.groupings:
             # Numbered again in the random order of the families, so that the folds are random too.
             codes = np.unique(first_of_each(grouping.codes[lines]), return_inverse=True)[1]
-            strength = grouping_strength(grouping, codes, self._vectors(grouping.column), self._labels)
-            if strength and codes.any():
+            others = self._vectors(grouping.column)
+            strength = grouping_strength(grouping, codes, others, self._labels) if codes.any() else 0
+            if strength and not (
+                grouping.is_number and is_quantity(grouping.codes[lines], others, self._labels)
+            ):
                 found.append((strength, grouping, self._for_all_rows(codes)))
         for _, grouping, groups in sorted(found, key=lambda each: -each[0])[:_MOST_COLUMNS]:
             folds = make_folds(
@@ -89,43 +93,57 @@ class BatchScreen:
             )
 
     def _order(self) -> Iterator[Suspicion]:
-        lines = self._rows.source[self._heads]
-        in_file, used = lines.argsort(), self._problem.encoder.used
-        order = FileOrder(
-            self._vectors(None)[in_file],
-            self._problem.values.matrix[lines[in_file]],
-            np.array([column.kind == "category" for column in used]),
-            self._labels[in_file],
-        )
+        first_lines = self._rows.source[self._heads]
+        # Families with many rows begin early in any file, which would make its first rows look alike.
+        screened = self._random_lines()
+        order = self._file_order(screened)
         if not order.neighbours_are_alike():
             return
+        if not np.array_equal(screened, first_lines):
+            order = self._file_order(first_lines)
+        places = first_lines.argsort().argsort()
         of_row, batches, beside = (
-            self._for_all_rows(each[in_file.argsort()]) for each in order.batches(self._fold_count)
+            self._for_all_rows(each[places]) for each in order.batches(self._fold_count)
         )
         if of_row.any():
-            yield Suspicion(
-                "order", None, make_folds(self._targets, self._rows, of_row, batches, beside), is_proof=True
-            )
+            folds = make_folds(self._targets, self._rows, of_row, batches, beside)
+            yield Suspicion("order", None, folds, is_proof=True)
+
+    def _random_lines(self) -> Indices:
+        """For each family, the place in the file of one of its rows."""
+        lines = np.random.default_rng(0).permutation(np.flatnonzero(self._rows.position >= 0))
+        return lines[np.unique(self._rows.families[self._rows.position[lines]], return_index=True)[1]]
+
+    def _file_order(self, lines: Indices) -> FileOrder:
+        """The families, as if each stood at the given place in the file."""
+        in_file = lines.argsort()
+        return FileOrder(
+            self._vectors(None)[in_file],
+            self._problem.values.matrix[lines[in_file]],
+            np.array([column.kind == "category" for column in self._problem.encoder.used]),
+            self._labels[in_file],
+        )
 
     def _dates(self) -> Iterator[Suspicion]:
         found = []
         for name, days in event_dates(self._problem.encoder.schema, self._problem.values).items():
-            # A row with no date can be trained on, but is not known to be later than any other.
-            dates, others = (
-                np.nan_to_num(days[self._rows.source[self._heads]], nan=-np.inf),
-                self._vectors(name),
-            )
-            of_others = (
-                drift_strength(dates, Residuals(others, self._labels), self._labels) if others.size else 0
-            )
-            of_labels = drift_strength(dates, label_residuals(self._labels), None)
-            if (of_others or of_labels) and dates.min() < dates.max():
-                found.append((of_others, of_labels, name, dates))
+            dates = days[self._rows.source[self._heads]]
+            dated = ~np.isnan(dates)
+            if len(np.unique(dates[dated])) > 1 and any(strengths := self._drift(name, dates, dated)):
+                found.append((strengths, name, dates))
         if found:
-            of_others, _, name, dates = max(found, key=lambda each: each[:2])
-            grouped = self._problem.groups is not None
-            folds = forward_folds(self._targets, self._rows, dates[self._rows.families], grouped)
-            yield Suspicion("date", name, folds, is_proof=of_others > 0)
+            _, name, dates = max(found, key=lambda each: each[0])
+            # A row with no date can be trained on, but is not known to be later than any other.
+            times = np.nan_to_num(dates, nan=-np.inf)[self._rows.families]
+            grouped, balanced = self._problem.groups is not None, self._problem.labels.balanced
+            folds = forward_folds(self._targets, self._rows, times, grouped, balanced)
+            yield Suspicion("date", name, folds, is_proof=False)
+
+    def _drift(self, name: str, dates: Floats, dated: NDArray[np.bool_]) -> tuple[float, float]:
+        """How strongly the other columns change with this date, and how strongly the labels do."""
+        others, labels, dates = self._vectors(name)[dated], self._labels[dated], dates[dated]
+        of_others = drift_strength(dates, Residuals(others, labels), labels) if others.size else 0.0
+        return of_others, drift_strength(dates, label_residuals(labels), None)
 
     def _for_all_rows(self, of_family: Indices) -> Indices:
         return of_family[self._rows.families]

@@ -103,7 +103,7 @@ def _arrange(
     encoder, labels = problem.encoder, problem.labels
     features = encoder.expand(problem.values)
     rows = TrainingRows.arrange(
-        features, labels.codes, labels.weights, problem.groups, rng, chosen.independent
+        features, labels.codes, labels.weights, problem.groups, rng, chosen.independent, problem.times
     )
     return rows, Transformation(
         encoder, Scaler.fit(chosen.scaling, features[rows.source], encoder.indicators)
@@ -119,9 +119,8 @@ def _main_folds(problem: Problem, rows: TrainingRows, targets: Targets, count: i
     """Those that choose the step. They do not depend on the order of the rows."""
     if problem.times is None:
         return make_folds(targets, rows, deal(targets, rows.groups, count), rows.groups)
-    times, used = np.full(len(rows.source), np.inf), rows.position >= 0
-    np.minimum.at(times, rows.position[used], problem.times[used])
-    return forward_folds(targets, rows, times, grouped=problem.groups is not None)
+    grouped = problem.groups is not None
+    return forward_folds(targets, rows, problem.times[rows.source], grouped, problem.labels.balanced)
 
 
 def _describe_sample(

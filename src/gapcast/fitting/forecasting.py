@@ -12,7 +12,7 @@ from gapcast.training.problem import Problem
 
 
 @dataclass(frozen=True)
-class Finding:
+class BatchCheck:
     """A suspicion, once its folds have been trained."""
 
     suspicion: Suspicion
@@ -25,9 +25,9 @@ class Finding:
         return self.is_worse or self.suspicion.is_proof
 
 
-def judge(suspicions: list[Suspicion], outcome: Outcome, families: Indices) -> list[Finding]:
+def judge(suspicions: list[Suspicion], outcome: Outcome, families: Indices) -> list[BatchCheck]:
     return [
-        Finding(
+        BatchCheck(
             each,
             batch_forecast(scores, each.folds, each.split, each.column),
             is_worse(scores, outcome.log.chosen_scores, each.folds, families),
@@ -36,7 +36,7 @@ def judge(suspicions: list[Suspicion], outcome: Outcome, families: Indices) -> l
     ]
 
 
-def with_batches(forecast: Forecast, findings: list[Finding]) -> Forecast:
+def with_batches(forecast: Forecast, findings: list[BatchCheck]) -> Forecast:
     """Add the worst split that is significantly worse, and let the intervals cover each that stands."""
     worse = [each.forecast for each in findings if each.is_worse]
     # A column is preferred to the order that it may explain, as the user can act on it.
@@ -48,7 +48,8 @@ def with_batches(forecast: Forecast, findings: list[Finding]) -> Forecast:
 def find_contradiction(problem: Problem, forecast: Forecast, outputs: Floats | None) -> Contradiction | None:
     """`outputs` are the returned model's on the test set, if there is one."""
     test = problem.test
-    if test is None or outputs is None:
+    # Test rows have no weights, so their score is not the one that a weighted forecast estimates.
+    if test is None or outputs is None or problem.labels.has_sample_weights:
         return None
     if not contradicts(forecast, problem.labels.test_targets(test.codes), outputs):
         return None

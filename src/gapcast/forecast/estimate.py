@@ -13,6 +13,8 @@ _INFLATION = 1.35
 _HORIZON = 0.4
 # Drift that is too small to tell from the noise is taken to be this share of the noise.
 _UNSEEN_DRIFT = 0.55
+# An untrained model's loss has no variance, but a mean of many equal numbers still has rounding.
+_ROUNDING = 1e-12
 
 
 def _drift(centred: Floats, targets: Targets, periods: Indices, noise: Floats) -> Floats:
@@ -56,7 +58,7 @@ class LeftOutScores:
             self._quantile**2 * np.maximum(variance / loss.clip(min=1e-300), self._mistake / self._draws) / 2
         )
         above = growth + np.sqrt(growth**2 + self._quantile**2 * variance)
-        return np.maximum(0, loss - self._quantile * np.sqrt(variance)), loss + above
+        return np.maximum(0, loss - self._quantile * np.sqrt(variance) - _ROUNDING), loss + above
 
     def error_intervals(self) -> tuple[Floats, Floats]:
         """Wilson's interval, for as many independent rows as would give the measured variance."""

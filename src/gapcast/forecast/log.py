@@ -34,6 +34,7 @@ class StageLog(Resumable):
         self._targets = targets
         self._scored = folds.scored if folds else targets
         self._learns_features = learns_features
+        self._for_later_rows = folds is not None and folds.periods is not None
         self._score_test = score_test
         self._search = search
         self._records: list[dict[str, float]] = []
@@ -55,7 +56,11 @@ class StageLog(Resumable):
                 self.chosen, self._chosen_index = stage, index
             if self._search and (
                 reason := reason_to_stop(
-                    forecasts, self._records[-1]["train_loss"], baseline_loss, self._learns_features
+                    forecasts,
+                    self._records[-1]["train_loss"],
+                    baseline_loss,
+                    self._learns_features,
+                    self._for_later_rows,
                 )
             ):
                 self.stop_reason = reason

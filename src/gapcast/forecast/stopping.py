@@ -18,15 +18,23 @@ _LEARNT = _OVERFITS = 0.9
 # On parities, the forecast rose by up to 9%, with the training loss at two thirds of it, before it fell to
 # zero. Hope is given up at this factor of the lowest forecast, or at this share of the latest.
 _HOPELESS, _MEMORISED = 1.15, 0.5
+# On later rows, the forecast rose by 11% with the training loss at half of it, and then fell far lower, as
+# the model learnt how the rule moves with the date.
+_HOPELESS_LATER, _MEMORISED_LATER = 1.3, 0.3
 _BOOTSTRAP_DRAWS = 250
 
 
 def reason_to_stop(
-    forecasts: Sequence[float], train_loss: float, baseline: float, learns_features: bool
+    forecasts: Sequence[float],
+    train_loss: float,
+    baseline: float,
+    learns_features: bool,
+    for_later_rows: bool,
 ) -> str | None:
     """Why later checkpoints are not worth reaching, given the forecasts so far.
 
     A model that `learns_features` may first overfit a little, and only then find what predicts the label.
+    Where the forecast is `for_later_rows`, its gap to the training loss may be drift and not overfitting.
     """
     if len(forecasts) <= _DECADE:
         return None
@@ -36,8 +44,11 @@ def reason_to_stop(
     may_still_learn = latest < _HOPELESS * lowest and train_loss > _MEMORISED * latest
     if learns_features and may_still_learn and not has_learnt:
         return None
-    # Before that, a flat or rising forecast may be only a plateau, for any model.
     overfits = train_loss < _OVERFITS * latest
+    may_recover = latest < _HOPELESS_LATER * lowest and train_loss > _MEMORISED_LATER * latest
+    if for_later_rows and may_recover and (overfits or not has_learnt):
+        return None
+    # Until it overfits, a flat or rising forecast may be only a plateau, for any model.
     if overfits and min(forecasts[-2:]) > lowest + 4 * worthwhile:
         return "the forecast rose"
     patience = _HALF_DECADE if overfits else _DECADE

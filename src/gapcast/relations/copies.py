@@ -21,6 +21,11 @@ _SIGNIFICANT = 4
 # The model of chance misses some dependence between columns. So a class counts as copied only if it has
 # this many times the repeats that the model gives, or else at most this share of its distinct rows.
 _REPEATS_FACTOR, _DISTINCT_SHARE = 3, 0.75
+# Copying a few rows many times leaves about as many distinct rows, but makes so many times the equal pairs.
+_PAIRS_FACTOR = 1.5
+# Repeated rows were each observed if this share of them differ in label, and if their counts vary as those
+# of independent draws do. Such counts have a variance near their mean; a fixed number of ratings has none.
+_MIXED_SHARE, _LEAST_DISPERSION = 0.1, 0.5
 
 
 def find_copies(features: Floats, rows: Indices, pattern: Indices, labels: Indices) -> NDArray[np.bool_]:
@@ -31,12 +36,21 @@ def find_copies(features: Floats, rows: Indices, pattern: Indices, labels: Indic
     """
     _, first, counts = np.unique(pattern, return_index=True, return_counts=True)
     copied = _too_unusual(features, rows, rows[first], counts)
+    if _are_drawn_anew(copied, counts, pattern, labels):
+        return np.zeros_like(copied)
     # One of each known copy stays, so that it does not pass for evidence about the others.
     left = ~copied[pattern] | (np.arange(len(pattern)) == first[pattern])
     if left.sum() - len(counts) >= _FEWEST_REPEATS:
         suspect = np.isin(labels, _copied_classes(features[rows[left]], labels[left]))
         copied[np.bincount(pattern[suspect], minlength=len(counts)) > 1] = True
     return copied
+
+
+def _are_drawn_anew(unusual: NDArray[np.bool_], counts: Indices, pattern: Indices, labels: Indices) -> bool:
+    """Whether the `unusual` repeats are like orders from a catalogue, each with a label of its own."""
+    mixed = np.count_nonzero(unusual & (_count_distinct(labels, pattern) > 1))
+    varied = counts.var() > _LEAST_DISPERSION * counts.mean()
+    return bool(varied and mixed >= max(_SIGNIFICANT, _MIXED_SHARE * unusual.sum()))
 
 
 def _too_unusual(features: Floats, rows: Indices, examples: Indices, counts: Indices) -> NDArray[np.bool_]:
@@ -68,9 +82,7 @@ def _copied_classes(features: Floats, labels: Indices) -> list[int]:
     codes, rng = discrete_columns(features), np.random.default_rng(0)
     pattern = distinct_rows(codes)
     # The labels play no part here. A rule that confines a class to a few rows would look like copying.
-    by_chance = distinct_rows(draw_like(codes, rng)).max() + 1
-    missing = by_chance - (pattern.max() + 1)
-    if missing < _SIGNIFICANT * np.sqrt(1 + min(by_chance, len(codes) - by_chance)):
+    if not _repeats_more(pattern, distinct_rows(draw_like(codes, rng))):
         return []
     drawn = np.empty_like(codes)
     for label in np.unique(labels):
@@ -87,10 +99,18 @@ def _copied_classes(features: Floats, labels: Indices) -> list[int]:
     return list(np.flatnonzero(repeats_more | (real < _DISTINCT_SHARE * chance)).tolist())
 
 
-def _count_distinct(pattern: Indices, labels: Indices) -> Indices:
-    """How many distinct rows each class has."""
-    classes = labels.max() + 1
-    return np.bincount(np.unique(pattern * classes + labels) % classes, minlength=classes)
+def _repeats_more(pattern: Indices, drawn_pattern: Indices) -> bool:
+    """Whether the table has far fewer distinct rows than the drawn one, or far more pairs of equal rows."""
+    real, drawn = np.bincount(pattern), np.bincount(drawn_pattern)
+    noise = np.sqrt(1 + min(len(drawn), len(pattern) - len(drawn)))
+    more_pairs = real @ real > _PAIRS_FACTOR * drawn @ drawn
+    return bool(len(drawn) - len(real) >= _SIGNIFICANT * noise or more_pairs)
+
+
+def _count_distinct(values: Indices, within: Indices) -> Indices:
+    """How many distinct `values` each code of `within` has."""
+    codes = within.max() + 1
+    return np.bincount(np.unique(values * codes + within) % codes, minlength=codes)
 
 
 def _labels_differ_among_equal_rows(pattern: Indices, drawn_pattern: Indices, labels: Indices) -> bool:

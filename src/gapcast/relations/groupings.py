@@ -11,6 +11,8 @@ _SIGNIFICANCE = 0.002
 # Any category goes with some other columns. One that is not named or spelt as a group must explain this
 # share of them, and one that is only spelt as one the smaller.
 _LEAST_SHARED = {"name": 0.0, "spelling": 0.1, None: 0.35}
+# Two unrelated groups have half of their likeness left when they are joined.
+_SHARED_BY_NEIGHBOURS = 0.7
 
 
 def grouping_strength(grouping: Grouping, codes: Indices, others: Floats, labels: Indices) -> float:
@@ -31,6 +33,15 @@ def grouping_strength(grouping: Grouping, codes: Indices, others: Floats, labels
         ):
             shares.append(found.variance / residuals.variance)
     return max(shares)
+
+
+def is_quantity(codes: Indices, others: Floats, labels: Indices) -> bool:
+    """Whether rows with neighbouring codes are alike too, as those of neighbouring ages are."""
+    residuals = Residuals(others, labels)
+    return (
+        residuals.clustering(codes // 2).variance
+        > _SHARED_BY_NEIGHBOURS * residuals.clustering(codes).variance
+    )
 
 
 def label_residuals(labels: Indices) -> Residuals:

@@ -13,8 +13,12 @@ _PAIRS = _NEIGHBOURS * (_NEIGHBOURS - 1) / 2
 _FEWEST_VARYING = 3
 # The first rows, which are in random order, show whether a search of all would find anything.
 _SCREENED_ROWS = 96
-# The share of real rows that may pass for synthetic, and the widest bend in radians that rounding explains.
-_CHANCE, _WIDEST_BEND = 0.002, 0.05
+# The share of real rows that may pass for synthetic.
+_CHANCE = 0.002
+# A row may be off its line by this share of the line's length, beside what rounding explains.
+_SLACK = 0.005
+# Rounding to less than this share of a column's standard deviation hardly bends a line.
+_FINE_STEP = 1e-3
 # A class is synthetic in part if this share of it lies on lines, and so many times the share of another.
 _FEWEST_SHARE, _CONTRAST = 0.15, 5
 # Fewer rows on lines than this, among those screened or in a class, are chance.
@@ -26,31 +30,49 @@ _CHUNK_ROWS = 2048
 
 
 class _Lines:
-    """SMOTE finds neighbours in the columns' own units. A bend is seen best once they are standardised."""
+    """SMOTE finds neighbours in the columns' own units. A line is seen best once they are standardised."""
 
     def __init__(self, measurements: Floats) -> None:
         self._as_given = condensed(measurements, standardise=False)
         self._standardised = condensed(measurements, standardise=True)
         self._measurements = measurements
+        # One step in every column, on the scale of the standardised rows.
+        self._rounding = np.sqrt(np.square(_steps(measurements)).mean() * self._standardised.var(0).sum())
 
     def ends(self, rows: Indices, among: Indices) -> tuple[Indices, Indices]:
         """For each row, the two of `among` that it most nearly lies between; and whether it does."""
-        ends, cosines = [], []
-        for chunk in np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS):
-            near = among[nearest(self._as_given[chunk], self._as_given[among], 1 + _NEIGHBOURS)[1]]
-            directions = self._standardised[near] - self._standardised[chunk, None]
-            directions /= np.sqrt(np.einsum("ijk,ijk->ij", directions, directions)).clip(1e-300)[:, :, None]
-            with SINGLE_THREADED_BLAS:
-                table = (directions @ directions.swapaxes(1, 2)).reshape(len(chunk), -1)
-            pair = np.stack(np.divmod(table.argmin(1), near.shape[1]), axis=1)
-            ends.append(np.take_along_axis(near, pair, 1))
-            cosines.append(table.min(1))
-        pairs = np.concatenate(ends)
+        chunks = np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS)
+        pairs, offsets, lengths = map(
+            np.concatenate, zip(*(self._straightest(chunk, among) for chunk in chunks), strict=True)
+        )
         # Rows that differ in few columns, as sparse ones do, are easily in line by chance.
         varying = np.count_nonzero(np.subtract(*self._measurements[pairs.T]), axis=1)
-        bend = np.minimum(_WIDEST_BEND, (_CHANCE / _PAIRS) ** (1 / (varying - 1).clip(1)))
+        by_chance = lengths * (_CHANCE / _PAIRS) ** (1 / (varying - 1).clip(1))
         oblique = varying >= min(_FEWEST_VARYING, self._measurements.shape[1])
-        return pairs, oblique & (np.concatenate(cosines) < -np.cos(bend))
+        return pairs, oblique & (offsets < np.minimum(by_chance, self._rounding + _SLACK * lengths))
+
+    def _straightest(self, rows: Indices, among: Indices) -> tuple[Indices, Floats, Floats]:
+        """Each row's pair of neighbours, its distance from the line between them, and that line's length."""
+        near = among[nearest(self._as_given[rows], self._as_given[among], 1 + _NEIGHBOURS)[1]]
+        arms = self._standardised[near] - self._standardised[rows, None]
+        left, right = np.triu_indices(near.shape[1], 1)
+        with SINGLE_THREADED_BLAS:
+            gram = arms @ arms.swapaxes(1, 2)
+        squares, products = gram.diagonal(0, 1, 2), gram[:, left, right]
+        squared_lengths = (squares[:, left] + squares[:, right] - 2 * products).clip(1e-100)
+        # Twice a triangle's area is its base times its height. The row must lie between the two ends.
+        areas = np.where(products < 0, (squares[:, left] * squares[:, right] - products**2).clip(0), np.inf)
+        best, each = (areas / squared_lengths**2).argmin(1), np.arange(len(rows))
+        lengths = np.sqrt(squared_lengths[each, best])
+        pairs = np.column_stack([near[each, left[best]], near[each, right[best]]])
+        return pairs, np.sqrt(areas[each, best]) / lengths, lengths
+
+
+def _steps(measurements: Floats) -> Floats:
+    """What each column was rounded to, as a share of its standard deviation."""
+    head = measurements[:_CHUNK_ROWS] / abs(measurements).max(0)
+    differences = np.diff(np.sort(head, axis=0), axis=0)
+    return np.asarray(np.where(differences > 0, differences, 1).min(0) / head.std(0).clip(1e-9))
 
 
 def find_interpolations(measurements: Floats, labels: Indices) -> Indices | None:
@@ -58,11 +80,11 @@ def find_interpolations(measurements: Floats, labels: Indices) -> Indices | None
 
     None if no class has such rows.
     """
-    # A column of whole numbers was rounded after the interpolation, which bends the line.
-    fractional = (measurements[:_CHUNK_ROWS] % 1 != 0).any(0)
-    measurements = measurements[:, fractional] if fractional.sum() > 2 else measurements
     if measurements.shape[1] < 2:
         return None
+    # Rounding after the interpolation bends the line, so columns without it are best.
+    fine = _steps(measurements) < _FINE_STEP
+    measurements = measurements[:, fine] if fine.sum() > _FEWEST_VARYING else measurements
     lines, everyone = _Lines(measurements), np.arange(len(labels))
     if lines.ends(everyone[:_SCREENED_ROWS], everyone)[1].sum() < _FEWEST_SCREENED:
         return None

@@ -73,7 +73,7 @@ def render_report(audit: Audit) -> bytes:
     )
     suspects, warnings = [], list(warnings_of(result))
     if result.suspects is not None:
-        first = result.suspects.head(_SUSPECTS).query("label_probability < 0.5")
+        first = result.suspects.query("label_probability < 0.5").head(_SUSPECTS)
         suspects = first.assign(row=result.row_names[first["row"]]).to_dict("records")
     return render(
         "run.html",

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from gapcast.errors import listing
-from gapcast.io.groupings import LAST_PART
 from gapcast.result.forecasts import Forecast
 from gapcast.result.whole import Result
 
@@ -38,7 +37,8 @@ def warnings_of(result: Result) -> Iterator[str]:
         names = listing([repr(label) for label in result.classes[sample.oversampled].tolist()])
         yield (
             f"Copied or synthetic rows have enlarged the class {names}, as oversampling does. The forecast "
-            "is for the file's class shares, and not for those of the rows before it."
+            "is for the file's class shares, and not for those of the rows before it. If each of "
+            f"them was really observed, {_OVERRULE}"
         )
     if contradiction := result.contradiction:
         reasons = [
@@ -66,8 +66,7 @@ def _batch_note(batches: Forecast) -> str:
     if batches.split == "prefix":
         return (
             f"Rows whose {name!r} begins alike are related. For a new prefix the error is {error}. To fit "
-            f"for new ones, pass --group-prefix {name!r} (groups=X[{name!r}].str.replace(r'{LAST_PART}', "
-            "'', regex=True))."
+            f"for new ones, pass --group-prefix {name!r} (groups=gapcast.prefixes(X[{name!r}]))."
         )
     return (
         f"Rows with the same {name!r} are related. For a new one the error is {error}. To fit for new ones, "
@@ -80,7 +79,7 @@ def _copy_notes(result: Result) -> Iterator[str]:
     if sample.repeats:
         yield (
             f"Repeated rows: {sample.repeats:,}. Copies among them, each kept in the fold of its "
-            f"original: {sample.copies:,}."
+            f"original: {sample.copies:,}.{f' {_OVERRULE}' if sample.copies else ''}"
         )
     if sample.near_copies:
         yield (

@@ -33,7 +33,7 @@ def _forecast_rows(forecast: Forecast) -> list[Row]:
         _interval("  95% interval", forecast.narrow_loss_interval, forecast.narrow_error_interval),
         _row("A new batch, site or period", batches.loss, batches.error, "estimate"),
         _interval("  95% interval", batches.loss_interval, batches.error_interval),
-        _interval("Interval that covers both", *whole),
+        _interval("Overall 95% interval", *whole),
     ]
 
 

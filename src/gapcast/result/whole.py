@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gapcast.arrays import Indices
+from gapcast.arrays import Floats, Indices
 from gapcast.errors import InputError
 from gapcast.features.transformation import Transformation
 from gapcast.inference.predictor import Predictor
@@ -64,9 +64,12 @@ class Result:
             return None
         probabilities, labels = self.left_out.probabilities, self.sample.input_labels
         own = probabilities[np.arange(len(labels)), labels]
-        # Every row of a rare class has a low probability, so each is compared with its own class.
-        by_class = pd.Series(own).groupby(labels)
-        ranked = np.lexsort((own, (by_class.rank(method="first") - 0.5) / by_class.transform("size")))
+        # Every row of a rare class has a low probability, so its odds are compared with its class's own.
+        shares = (
+            np.bincount(self.sample.labels, self.sample.weights, len(self.classes))
+            / self.sample.weights.sum()
+        )
+        ranked = (_log_odds(own) - _log_odds(shares)[labels]).argsort(kind="stable")
         return pd.DataFrame(
             {
                 "row": ranked,
@@ -81,3 +84,7 @@ class Result:
         if isinstance(self.model, TrainedModule):
             raise InputError(NEEDS_MODULE)
         return Predictor(self.transformation, self.model.function(), self.model.loss)
+
+
+def _log_odds(probabilities: Floats) -> Floats:
+    return np.asarray(np.log(probabilities.clip(1e-300) / (1 - probabilities).clip(1e-300)))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gapcast.arrays import Floats, Indices
 from gapcast.errors import InputError
 from gapcast.training.rows import TrainingRows
-from gapcast.training.targets import Targets
+from gapcast.training.targets import Targets, balance
 
 # Later rows are forecast from the last half of the rows, in three stretches that are each predicted from all
 # the rows before them. Each stretch has a few periods, whose differences show how much the score drifts.
@@ -29,6 +29,8 @@ class Folds:
     """(folds, n): further rows that a run must not train on."""
     periods: Indices | None = None
     """Each row's period, where later rows are predicted from earlier ones."""
+    balanced: bool = False
+    """Whether each run weights the classes that it sees equally."""
 
     def __len__(self) -> int:
         return int(self.of_row.max()) + 1
@@ -42,6 +44,8 @@ class Folds:
         kept: Floats = weights * (self.of_row != np.arange(len(self))[:, None])
         if self.barred is not None:
             kept[self.barred] = 0
+        if self.balanced:
+            kept = np.stack([balance(self.scored.labels, each) for each in kept])
         # Leave-one-out keeps the divisor n, as the paper does. A fold that did so would train a tenth
         # slower, and so forecast an earlier step.
         return kept if self.leave_one_out else kept / kept.mean(1, keepdims=True).clip(1e-300)
@@ -84,15 +88,15 @@ def make_folds(
     return Folds(numbered, replace(targets, weights=weights), draws, barred)
 
 
-def forward_folds(targets: Targets, rows: TrainingRows, times: Floats, grouped: bool) -> Folds:
+def forward_folds(
+    targets: Targets, rows: TrainingRows, times: Floats, grouped: bool, balanced: bool
+) -> Folds:
     """Folds that predict later rows from earlier ones; if `grouped`, from other groups' earlier ones.
 
-    The earliest rows are predicted from the rest, only so that they have left-out probabilities too.
+    The earliest rows are predicted from the rest, only so that they have left-out probabilities too. The
+    class shares may change with time, so classes that are `balanced` are balanced again in each part.
     """
-    # A copy belongs to the time of its original.
-    earliest = np.full(rows.families.max() + 1, np.inf)
-    np.minimum.at(earliest, rows.families, times)
-    periods = _periods(earliest[rows.families])
+    periods = _periods(times)
     stretches = np.unique(-(-periods // _PERIODS_EACH), return_inverse=True)[1]
     if not stretches.any():
         raise InputError("Forecasting later rows needs rows from at least two different times.")
@@ -102,19 +106,20 @@ def forward_folds(targets: Targets, rows: TrainingRows, times: Floats, grouped: 
     for fold, unseen in enumerate(barred):
         own = folds.of_row == fold
         unseen |= stretches >= stretches[own][0] if stretches[own][0] else stretches == 0
-        unseen |= np.isin(rows.groups, rows.groups[own])
+        if grouped:
+            unseen |= np.isin(rows.groups, rows.groups[own])
         if rows.parents is not None:
             unseen |= unseen[rows.parents].any(1)
     weights = folds.scored.weights * (stretches > 0)
-    return replace(
-        folds, scored=replace(targets, weights=weights / weights.mean()), barred=barred, periods=periods
-    )
+    weights = balance(targets.labels, weights) if balanced else weights
+    scored = replace(targets, weights=weights / weights.mean())
+    return replace(folds, scored=scored, barred=barred, periods=periods, balanced=balanced)
 
 
 def _periods(times: Floats) -> Indices:
     """0 for the early rows, and then periods of about equal size. Rows of one time stay together."""
     share_before = np.sort(times).searchsorted(times) / len(times)
-    # The last time is forecast even if most rows have it.
-    early = min(_EARLY_SHARE, share_before.max()) or 1.0
+    cuts = share_before[share_before > 0]
+    early = min(np.unique(cuts).tolist(), key=lambda cut: abs(cut - _EARLY_SHARE), default=1.0)
     periods = 1 + np.floor((share_before - early) / max(1e-9, 1 - early) * _STRETCHES * _PERIODS_EACH)
     return np.asarray(periods.clip(0), dtype=np.intp)

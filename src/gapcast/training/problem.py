@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gapcast.arrays import Floats, Indices
@@ -10,7 +11,7 @@ from gapcast.errors import InputError
 from gapcast.features.encoding import Encoder, Values
 from gapcast.io.groupings import Grouping
 from gapcast.result.forecasts import Split
-from gapcast.training.targets import Targets
+from gapcast.training.targets import Targets, balance
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,21 @@ class Labels:
     weights: Floats
     """Each row's sample weight times its class's weight."""
     class_weights: Floats
+    balanced: bool = False
+    """Whether the classes are to count equally, whatever their shares."""
+
+    @property
+    def has_sample_weights(self) -> bool:
+        of_class = self.class_weights[self.codes]
+        used = self.weights > 0
+        return bool(np.ptp(np.log(self.weights[used]) - np.log(of_class[used])) > 1e-9)
 
     def test_targets(self, codes: Indices) -> Targets:
         """Test rows take the class weights too, so that their loss is what the forecast estimates."""
         weights = self.class_weights[codes]
         if not weights.any():
             raise InputError("Every test row is in a class of weight zero.")
+        weights = balance(codes, weights) if self.balanced else weights
         return Targets(codes, len(self.classes), weights / weights.mean())
 
 

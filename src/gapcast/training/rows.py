@@ -67,15 +67,20 @@ class TrainingRows:
         groups: Indices | None,
         rng: np.random.Generator,
         known_independent: bool,
+        times: Floats | None = None,
     ) -> "TrainingRows":
-        """`groups` are codes from 0. Rows of weight zero are dropped."""
+        """`groups` are codes from 0. Rows of weight zero are dropped.
+
+        Rows of different `times` are separate observations: if rows come back later, so will new ones.
+        """
+        observations = features if times is None else np.column_stack([features, times])
         active = np.flatnonzero(weights > 0)
-        _, pattern = np.unique(_rank_rows(features)[active], return_inverse=True)
+        _, pattern = np.unique(_rank_rows(observations)[active], return_inverse=True)
         order = np.lexsort((weights[active], labels[active], pattern))
         active, pattern = active[order], pattern[order]
         starts_family = np.ones(len(active), dtype=bool)
         if not known_independent:
-            copied = find_copies(features, active, pattern, labels[active])
+            copied = find_copies(observations, active, pattern, labels[active])
             starts_family = np.append(True, np.diff(pattern) != 0) | ~copied[pattern]
         is_new = starts_family | np.append(True, np.diff(labels[active]) != 0)
         shuffle = rng.permutation(int(is_new.sum()))
@@ -87,19 +92,19 @@ class TrainingRows:
         repeats = len(active) - int(pattern[-1]) - 1
         rows = cls(source, position, summed / summed.mean(), families, families, repeats)
         if not known_independent:
-            rows = rows._with_near_copies(features, labels[source])
+            rows = rows._with_near_copies(features, labels[source], times is None)
         if groups is None:
             return rows
         # An interpolated row has two parents, through which it would chain the user's groups together.
         linked = rows.families if rows.parents is None else families
         return replace(rows, groups=_joined(linked, merged, merged[first_of_each(groups[active])]))
 
-    def _with_near_copies(self, features: Floats, labels: Indices) -> "TrainingRows":
+    def _with_near_copies(self, features: Floats, labels: Indices, seek_clumps: bool) -> "TrainingRows":
         columns = measured_columns(features, self.source)
         measurements, everyone = features[np.ix_(self.source, columns)], np.arange(len(labels))
         if (parents := find_interpolations(measurements, labels)) is not None:
             partners = parents[:, 0]
-        elif (clumps := find_near_copies(measurements, labels)) is not None:
+        elif seek_clumps and (clumps := find_near_copies(measurements, labels)) is not None:
             partners = first_of_each(clumps)
         else:
             return self

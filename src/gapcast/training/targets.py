@@ -42,3 +42,8 @@ class Targets:
         shares = np.bincount(self.labels, self.weights) / len(self.labels)
         shares = shares[shares > 0]
         return float(-(shares * np.log(shares)).sum()), float(1 - shares.max())
+
+
+def balance(labels: Indices, weights: Floats) -> Floats:
+    """The weights, scaled so that those of each class add up to 1."""
+    return np.asarray(weights / np.bincount(labels, weights).clip(1e-300)[labels])
