@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gapcast.arrays import Floats, Indices
 from gapcast.features.scaling import Scaler
-from gapcast.io.groupings import event_dates
+from gapcast.io.groupings import event_dates, is_milestone
 from gapcast.relations.clustering import Residuals
 from gapcast.relations.groupings import grouping_strength, is_quantity, label_residuals
 from gapcast.relations.links import first_of_each
@@ -132,12 +132,12 @@ class BatchScreen:
             if len(np.unique(dates[dated])) > 1 and any(strengths := self._drift(name, dates, dated)):
                 found.append((strengths, name, dates))
         if found:
-            _, name, dates = max(found, key=lambda each: each[0])
+            (of_others, _), name, dates = max(found, key=lambda each: each[0])
             # A row with no date can be trained on, but is not known to be later than any other.
             times = np.nan_to_num(dates, nan=-np.inf)[self._rows.families]
             grouped, balanced = self._problem.groups is not None, self._problem.labels.balanced
             folds = forward_folds(self._targets, self._rows, times, grouped, balanced)
-            yield Suspicion("date", name, folds, is_proof=False)
+            yield Suspicion("date", name, folds, is_proof=of_others > 0 and not is_milestone(name))
 
     def _drift(self, name: str, dates: Floats, dated: NDArray[np.bool_]) -> tuple[float, float]:
         """How strongly the other columns change with this date, and how strongly the labels do."""

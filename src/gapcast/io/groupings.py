@@ -24,6 +24,9 @@ _GROUP_NAME = re.compile(
 # With few values, these are more often a treatment or a kind of product.
 _LOOSE_NAME = re.compile(r"^(\w+ )?(groups?|family|cluster) ?(code|name|number|num|no|nr)?$")
 _BIRTH_NAME = re.compile(r"birth|\bborn\b|\bdob\b")
+_MILESTONE_NAME = re.compile(
+    r"\b(hir|join|sign ?up|regist|enrol|found|built|start|expir|due|first|last|since)"
+)
 _NUMBERED = re.compile(r"([^\W\d]+[-_ ]?)\d+")
 # An identifier's last part: "-3" in "P12-3", and "2" in "N7A2".
 _LAST_PART = r"(?:[-_./: ]+[^-_./: ]+|\d+)$"
@@ -149,6 +152,11 @@ def event_dates(schema: FrameSchema, values: Values) -> dict[str, Floats]:
         for name, days in dates.items()
         if ((days < 0) | (days >= 1)).any() and np.isnan(days).mean() <= _MOST_UNDATED
     }
+
+
+def is_milestone(name: str) -> bool:
+    """Whether a date is named as a fact about its row. A date of hire goes with age without any drift."""
+    return bool(_MILESTONE_NAME.search(words(name)))
 
 
 def read_times(cells: pd.Series, conventions: Mapping[str, str]) -> Floats:

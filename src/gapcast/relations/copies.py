@@ -14,6 +14,8 @@ from gapcast.relations.chance import discrete_columns, distinct_rows, draw_like
 _CHANCE = 0.2
 # A row that is this many times rarer than a whole table of such rows would explain is a copy in any case.
 _RARELY = 20
+# Where chance explains all but this share of the repeats, the rest are most likely chance too.
+_STRAY_SHARE = 0.1
 # Fewer repeats than this can hardly move a forecast, and show no pattern.
 _FEWEST_REPEATS = 8
 # How many standard deviations a count must lie from what chance gives.
@@ -72,7 +74,8 @@ def _too_unusual(features: Floats, rows: Indices, examples: Indices, counts: Ind
     # Among many unusual rows, a few do repeat by chance.
     unusual = expected < _CHANCE
     by_chance = expected[unusual].sum()
-    if (repeated & unusual).sum() <= by_chance + _SIGNIFICANT / 2 * np.sqrt(by_chance) + 1:
+    within_chance = (repeated & unusual).sum() <= by_chance + _SIGNIFICANT / 2 * np.sqrt(by_chance) + 1
+    if within_chance or (counts - 1)[unusual].sum() < _STRAY_SHARE * (counts - 1).sum():
         unusual = expected < impossible
     return repeated & unusual
 

@@ -30,7 +30,7 @@ def warnings_of(result: Result) -> Iterator[str]:
         yield _batch_note(forecast.batches)
     elif forecast and forecast.error_interval != forecast.narrow_error_interval:
         yield (
-            f"The rows are not independent: {sample.related}. A new batch did not score clearly worse, but "
+            f"The rows seem to be related: {sample.related}. A new batch did not score clearly worse, but "
             f"the intervals allow for one. {_OVERRULE}"
         )
     if forecast and sample.oversampled:
