@@ -8,8 +8,8 @@ from measure import show
 
 from gapcast import NetworkClassifier, TangentClassifier
 
-# The checks' thresholds were chosen on seeds below 1,000.
-SEEDS = range(1000, 1300)
+# The checks' thresholds were chosen on seeds below 2,000.
+SEEDS = range(2000, 2300)
 
 
 def one_run(family, seed):

@@ -16,6 +16,7 @@ from gapcast import InputError, NetworkClassifier, TangentClassifier, load, pref
 from gapcast.relations.clustering import Residuals
 from gapcast.relations.interpolations import find_interpolations
 from gapcast.relations.order import FileOrder
+from gapcast.relations.periods import drift_strength
 from gapcast.training.folds import forward_folds
 from gapcast.training.rows import TrainingRows
 from gapcast.training.targets import Targets
@@ -423,6 +424,13 @@ def test_a_date_that_many_rows_lack_or_that_only_goes_with_a_column_is_no_drift(
         X.assign(hired=dates, age=tenure + rng.normal(0, 60, 400)),
     ):
         assert not quick().fit(table, y).result_.sample.related
+
+
+@pytest.mark.parametrize(("turn", "fewest", "most"), [(0, 0, 2), (0.7, 30, 40)])
+def test_a_slow_turn_of_the_rule_is_seen(turn, fewest, most):
+    tables = (drifting(400, seed=seed, turn=turn) for seed in range(40))
+    seen = [drift_strength(dates.asi8, Residuals(X.to_numpy(), 1 * y), 1 * y) > 0 for X, y, dates in tables]
+    assert fewest <= sum(seen) <= most
 
 
 def test_a_date_of_birth_is_not_the_time_of_a_row():

@@ -43,12 +43,12 @@ class Residuals:
         self.variance = float(self._squares.mean())
         # The test sees only directions, so that a pair of outliers cannot decide it.
         floor = 1e-6 * self.variance + 1e-300
-        self._directions = centred_within(cells, self.vectors / np.sqrt(self._squares + floor)[:, None])
-        self._direction_squares = np.einsum("ij,ij->i", self._directions, self._directions)
+        self.directions = centred_within(cells, self.vectors / np.sqrt(self._squares + floor)[:, None])
+        self._direction_squares = np.einsum("ij,ij->i", self.directions, self.directions)
         rng, rows = np.random.default_rng(0), len(vectors)
         left = rng.integers(rows, size=min(_RANDOM_PAIRS, 4 * rows))
         right = (left + rng.integers(1, max(2, rows), size=len(left))) % rows
-        self._mean_square_product = np.mean(np.einsum("ij,ij->i", *self._directions[[left, right]]) ** 2)
+        self._mean_square_product = np.mean(np.einsum("ij,ij->i", *self.directions[[left, right]]) ** 2)
 
     def clustering(self, codes: Indices) -> Clustering:
         """An analysis of variance, summed over all dimensions, with Satterthwaite's degrees of freedom."""
@@ -71,7 +71,7 @@ class Residuals:
             )
 
         freedom = groups * self._direction_squares.mean() ** 2 / self._mean_square_product
-        excess = products_within(self._directions, self._direction_squares)
+        excess = products_within(self.directions, self._direction_squares)
         statistic = freedom + excess * np.sqrt(freedom / (groups * self._mean_square_product))
         p_value = float(special.chdtrc(freedom, max(0, statistic)))
         if p_value > 0.5:

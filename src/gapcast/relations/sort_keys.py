@@ -18,7 +18,7 @@ _FEWEST_TIES = 3
 _MOST_KEYS = 8
 _LEAST_UNEXPLAINED = 0.25
 # Most columns are out of order within so many rows, which spares a pass over the others.
-_HEAD_ROWS = 64
+_HEAD_ROWS = 128
 
 
 def find_sort_keys(columns: Floats, is_category: NDArray[np.bool_], sequences: Indices) -> list[int]:
@@ -26,12 +26,9 @@ def find_sort_keys(columns: Floats, is_category: NDArray[np.bool_], sequences: I
     keys: list[int] = []
     tied = np.diff(sequences) == 0
     while len(keys) < _MOST_KEYS and len(sequences) >= _FEWEST_TIES * (1 + np.count_nonzero(~tied)):
-        head = np.diff(columns[:_HEAD_ROWS], axis=0)[tied[: _HEAD_ROWS - 1]]
-        changes = np.count_nonzero(abs(head) > 0, axis=0)
-        hopeful = ~((head > 0).any(0) & (head < 0).any(0)) | (2 * changes < len(head))
         found = [
             index
-            for index in np.flatnonzero(hopeful).tolist()
+            for index in np.flatnonzero(_may_be_keys(columns[:_HEAD_ROWS], tied[: _HEAD_ROWS - 1])).tolist()
             if _is_key(columns[:, index], tied, is_category[index])
         ]
         if not found:
@@ -40,6 +37,17 @@ def find_sort_keys(columns: Floats, is_category: NDArray[np.bool_], sequences: I
         keys.append(min(found, key=lambda index: _changes(columns[:, index]).sum()))
         tied &= ~_changes(columns[:, keys[-1]])
     return keys
+
+
+def _may_be_keys(head: Floats, tied: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A key only rises or only falls, or else none of its few values comes back within a run of ties."""
+    filled = np.where(np.isnan(head), np.inf, head)
+    ordered, runs = np.sort(filled, axis=0), 1 + np.count_nonzero(~tied)
+    other_values = np.count_nonzero(ordered[1:] != ordered[:-1], axis=0)
+    changes = np.count_nonzero((filled[1:] != filled[:-1])[tied], axis=0)
+    steps = np.diff(head, axis=0)[tied]
+    monotone = ~((steps > 0).any(0) & (steps < 0).any(0))
+    return np.asarray(monotone | ((2 * changes < len(steps)) & (changes <= runs * other_values)))
 
 
 def _changes(column: Floats) -> NDArray[np.bool_]:
