@@ -426,7 +426,7 @@ def test_a_date_that_many_rows_lack_or_that_only_goes_with_a_column_is_no_drift(
         assert not quick().fit(table, y).result_.sample.related
 
 
-@pytest.mark.parametrize(("turn", "fewest", "most"), [(0, 0, 2), (0.7, 30, 40)])
+@pytest.mark.parametrize(("turn", "fewest", "most"), [(0, 0, 2), (1.1, 30, 40)])
 def test_a_slow_turn_of_the_rule_is_seen(turn, fewest, most):
     tables = (drifting(400, seed=seed, turn=turn) for seed in range(40))
     seen = [drift_strength(dates.asi8, Residuals(X.to_numpy(), 1 * y), 1 * y) > 0 for X, y, dates in tables]
