@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+from gapcast.compiling import compiled
 from gapcast.xor import fit_growth, measure_growth, train_xor
-from gapcast.xor.compiling import compiled
 from gapcast.xor.learner import Options
 from gapcast.xor.products import DenseProducts, LookupProducts
 from gapcast.xor.quadratic import Quadratic

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gapcast import plots
     from gapcast.errors import DivergenceError, InputError
+    from gapcast.estimators.kernel import KernelClassifier
     from gapcast.estimators.loading import load
     from gapcast.estimators.module import ModuleClassifier
     from gapcast.estimators.network import NetworkClassifier
@@ -23,6 +24,7 @@ __all__ = [
     "DivergenceError",
     "Forecast",
     "InputError",
+    "KernelClassifier",
     "ModuleClassifier",
     "Monitor",
     "NetworkClassifier",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "DivergenceError": "errors",
     "InputError": "errors",
+    "KernelClassifier": "estimators.kernel",
     "NetworkClassifier": "estimators.network",
     "TangentClassifier": "estimators.tangent",
     "ModuleClassifier": "estimators.module",

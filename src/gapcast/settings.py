@@ -21,24 +21,26 @@ class Architecture(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """What a user chose for a fit. `NetworkClassifier` documents each."""
+    """What a user chose for a fit. The classifiers document each."""
 
-    step_size: float | str
-    steps: int | str
-    solver: Solver
-    scaling: Scaling
-    forecast: str | None
     folds: int | str
     class_weight: dict[Any, float] | str | None
-    checkpoints: list[int] | None
     keep: list[str] | None
     decimal: Decimal
     date_order: DateOrder
-    dtype: Precision | None
-    device: str
     random_state: int | None
     independent: bool
-    # A user's own module has none of these.
+    # Only the kernel model has this. Its values of the rest are the ones given here.
+    text_model: str | None = None
+    step_size: float | str = "auto"
+    steps: int | str = "auto"
+    solver: Solver | Literal["momentum"] = "momentum"
+    scaling: Scaling | Literal["robust"] = "robust"
+    forecast: str | None = "refit"
+    checkpoints: list[int] | None = None
+    dtype: Precision | None = "float32"
+    device: str = "cpu"
+    # A user's own module has none of these either.
     width: int | str = "auto"
     depth: int | str = "auto"
     activation: str = "auto"

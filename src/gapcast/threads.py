@@ -59,10 +59,18 @@ Idle BLAS threads spin for a while after each product, which would slow PyTorch'
 """
 
 
-def map_on_cores(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
-    """`work` on each of `items`, in their order. It should spend its time in NumPy, which frees the lock."""
-    with SINGLE_THREADED_BLAS as cores:
-        if min(cores, len(items)) < 2:
-            return [work(item) for item in items]
-        with ThreadPoolExecutor(cores) as pool:
-            return list(pool.map(work, items))
+class Cores:
+    """Threads for work that spends its time in NumPy, which frees the interpreter's lock."""
+
+    def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
+        self._pool, self.count = pool, count
+
+    def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        """`work` on each of `items`, in their order."""
+        return list((self._pool.map if min(self.count, len(items)) > 1 else map)(work, items))
+
+
+@contextmanager
+def on_cores() -> Iterator[Cores]:
+    with SINGLE_THREADED_BLAS as count, ThreadPoolExecutor(count) as pool:
+        yield Cores(pool, count)

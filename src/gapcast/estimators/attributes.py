@@ -1,6 +1,6 @@
 """The fitted attributes of every classifier. Each is a view of its result."""
 
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from numpy.typing import NDArray
@@ -8,12 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gapcast.arrays import Floats
 from gapcast.features.transformation import Transformation
-from gapcast.result import Forecast, Result
+from gapcast.result import Forecast, Result, TrainedLayers, TrainedModule
 from gapcast.result.notes import fit_notes
 
 
 class FittedAttributes:
-    """`NetworkClassifier` documents them. Before a fit, each raises `NotFittedError`, an `AttributeError`."""
+    """The classifiers document them. Before a fit, each raises `NotFittedError`, an `AttributeError`."""
 
     result_: Result
 
@@ -41,30 +41,6 @@ class FittedAttributes:
     @property
     def stop_reason_(self) -> str:
         return self._result.descent.stop_reason
-
-    @property
-    def solver_(self) -> str:
-        return self._result.descent.solver
-
-    @property
-    def step_size_(self) -> float:
-        return self._result.descent.step_size
-
-    @property
-    def lipschitz_(self) -> float:
-        return self._result.descent.lipschitz
-
-    @property
-    def initial_weights_(self) -> list[Floats]:
-        return self._result.model.initial_weights
-
-    @property
-    def weights_(self) -> list[Floats]:
-        return self._result.model.weights
-
-    @property
-    def initial_output_(self) -> str:
-        return self._result.model.initial_output
 
     @property
     def scaler_(self) -> Transformation:
@@ -109,3 +85,35 @@ class FittedAttributes:
     @property
     def versions_(self) -> dict[str, str]:
         return self._result.versions
+
+
+class WeightAttributes(FittedAttributes):
+    """Those of a model that the paper's descent trains."""
+
+    @property
+    def solver_(self) -> str:
+        return self._result.descent.solver
+
+    @property
+    def step_size_(self) -> float:
+        return cast(float, self._result.descent.step_size)
+
+    @property
+    def lipschitz_(self) -> float:
+        return cast(float, self._result.descent.lipschitz)
+
+    @property
+    def initial_weights_(self) -> list[Floats]:
+        return self._model.initial_weights
+
+    @property
+    def weights_(self) -> list[Floats]:
+        return self._model.weights
+
+    @property
+    def initial_output_(self) -> str:
+        return self._model.initial_output
+
+    @property
+    def _model(self) -> TrainedLayers | TrainedModule:
+        return cast(TrainedLayers | TrainedModule, self._result.model)

@@ -20,8 +20,7 @@ from gapcast.estimators.features import conventions, fit_encoder, pandas_if_fram
 from gapcast.estimators.inputs import label_codes, read_eval_set, read_groups, read_labels, read_time
 from gapcast.features.encoding import Encoder, Values
 from gapcast.fitting.fit import fit
-from gapcast.fitting.learner import MakeLearner
-from gapcast.fitting.schedule import Progress
+from gapcast.fitting.learner import MakeLearner, Progress
 from gapcast.inference.predictor import Predictor
 from gapcast.io.groupings import find_groupings
 from gapcast.result import HeldOut, Result
@@ -35,7 +34,7 @@ from gapcast.training.problem import HeldOutRows, Problem
 
 class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     model_name: ClassVar[str]
-    device: str
+    device: str = "cpu"
     random_state: int | np.random.RandomState | None
 
     def fit(
@@ -56,7 +55,8 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         Parameters
         ----------
         X : array, sparse matrix or DataFrame of shape (n_rows, n_columns)
-            A DataFrame may mix numbers, dates, booleans and categories. NaN is a gap.
+            A DataFrame may mix numbers, dates, booleans, categories and, for the kernel model, free text.
+            NaN is a gap.
         y : array of shape (n_rows,)
             Labels of any type.
         groups : array of shape (n_rows,), optional
@@ -253,7 +253,7 @@ class DescentClassifier(FittedAttributes, ClassifierMixin, BaseEstimator, ABC): 
         }
         classifier = cls(**saved | overrides)
         classifier.result_, encoder = result, result.transformation.encoder
-        classifier.n_features_in_ = len(encoder.columns)
+        classifier.n_features_in_ = encoder.schema.width
         if encoder.named:
             classifier.feature_names_in_ = np.array([column.name for column in encoder.columns], dtype=object)
         return classifier

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from os import PathLike
 from typing import Any, get_args
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from gapcast import settings
 from gapcast.errors import InputError
 from gapcast.rules import POSITIVE, Rule, either, enforce, one_of, optional, whole
+from gapcast.store.paths import user_path
 
+# Each fold of the kernel model holds a kernel matrix of its own.
+_MOST_KERNEL_FOLDS = 50
 _AUTO = one_of("auto")
 _STEP = whole(0, settings.MAX_STEPS)
 _STEP_LIST: Rule = (lambda value: np.ndim(value) == 1 and all(map(_STEP[0], value)), "a list of steps")
@@ -29,6 +33,7 @@ _RULES: dict[str, Rule] = {
     "checkpoints": either(one_of(None), _STEP_LIST),
     "dtype": optional(one_of(*get_args(settings.Precision))),
     "keep": either(one_of(None), (lambda value: np.ndim(value) == 1, "a list of column names")),
+    "text_model": optional((lambda value: isinstance(value, str | PathLike), "a model's name or folder")),
     "decimal": one_of(*get_args(settings.Decimal)),
     "date_order": one_of(*get_args(settings.DateOrder)),
 }
@@ -36,6 +41,9 @@ _RULES: dict[str, Rule] = {
 
 def check_settings(chosen: Mapping[str, Any]) -> None:
     enforce(_RULES, chosen)
+    if "steps" not in chosen:
+        enforce({"folds": either(_AUTO, whole(2, _MOST_KERNEL_FOLDS))}, chosen)
+        return
     search, checkpoints = chosen["steps"] == "auto", chosen["checkpoints"]
     if search and chosen["forecast"] is None:
         raise InputError(
@@ -50,13 +58,19 @@ def check_settings(chosen: Mapping[str, Any]) -> None:
 def read_settings(chosen: Mapping[str, Any]) -> settings.Settings:
     """A classifier's parameters, checked and copied, so that later changes do not reach its result."""
     check_settings(chosen)
-    keep, checkpoints, seed = chosen["keep"], chosen["checkpoints"], chosen["random_state"]
+    keep, checkpoints, seed = chosen["keep"], chosen.get("checkpoints"), chosen["random_state"]
     copies: dict[str, Any] = {
         "class_weight": copy.copy(chosen["class_weight"]),
         "checkpoints": None if checkpoints is None else [int(step) for step in checkpoints],
         "keep": None if keep is None else list(keep),
         "independent": bool(chosen["independent"]),
-        "device": str(chosen["device"]),
+        "device": str(chosen.get("device", "cpu")),
+        "text_model": None if (model := chosen.get("text_model")) is None else _lasting_name(model),
         "random_state": None if isinstance(seed, np.random.RandomState) else seed,
     }
     return settings.Settings(**{name: value for name, value in chosen.items() if name != "module"} | copies)
+
+
+def _lasting_name(model: str | PathLike[str]) -> str:
+    """A folder must still be found when the run is opened from elsewhere."""
+    return str(user_path(model).resolve() if user_path(model).is_dir() else model)

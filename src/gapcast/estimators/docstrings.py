@@ -39,6 +39,12 @@ forecast : "auto", "refit" or None, default="auto"
     and needs a number of `steps`.
 folds : int, "auto" or "loo", default="auto"
     How many left-out runs to make. "loo" makes one for each row.
+{data_settings}
+device : str, default="auto"
+    Where to train: "cpu", "cuda" or "cuda:N". "auto" is a CUDA GPU if one works, and otherwise the CPU.
+random_state : int, RandomState or None, default=0
+    Seeds the initial weights and the folds.""",
+    "data_settings": """\
 independent : bool, default=False
     True says that the rows are known to be independent draws, and skips the checks for copies and batches.
 class_weight : dict or "balanced", optional
@@ -46,16 +52,8 @@ class_weight : dict or "balanced", optional
 decimal : {"auto", ".", ","}, default="auto"
     The decimal mark of text cells such as "1,234", where the table does not show it.
 date_order : {"auto", "dmy", "mdy"}, default="auto"
-    How to read text cells such as "01/02/2024", where the table does not show it.
-device : str, default="auto"
-    Where to train: "cpu", "cuda" or "cuda:N". "auto" is a CUDA GPU if one works, and otherwise the CPU.
-random_state : int, RandomState or None, default=0
-    Seeds the initial weights and the folds.""",
-    "attributes": """\
-forecast_ : Forecast or None
-    The estimated loss and error on new rows, with 95% intervals.
-classes_ : ndarray of shape (n_classes,)
-    The labels, sorted. Of two, the second is +1.
+    How to read text cells such as "01/02/2024", where the table does not show it.""",
+    "descent_attributes": """\
 history_ : DataFrame
     One row for each checkpoint: losses, errors, the forecast, the distance and the paper's bound.
 steps_ : int
@@ -66,12 +64,19 @@ solver_ : str
     The solver that was used.
 step_size_, lipschitz_ : float
     η, and G0: the largest norm of an output's gradient on a training row, at the start.
+stability_ : ndarray of shape (n_rows,) or None
+    Under leave-one-out, how far leaving out each row moves the weights.
+initial_output_ : str
+    "zero" or "random".""",
+    "attributes": """\
+forecast_ : Forecast or None
+    The estimated loss and error on new rows, with 95% intervals.
+classes_ : ndarray of shape (n_classes,)
+    The labels, sorted. Of two, the second is +1.
 oof_proba_ : ndarray of shape (n_rows, n_classes) or None
     Each training row as predicted by a run that left it out.
 suspects_ : DataFrame or None
     The training rows, those whose label is most doubtful for their class first. `row` counts from 0.
-stability_ : ndarray of shape (n_rows,) or None
-    Under leave-one-out, how far leaving out each row moves the weights.
 repeats_, copies_ : int
     How many rows repeat an earlier one, and how many of those were merged as copies.
 near_copies_ : int
@@ -82,8 +87,6 @@ columns_ : DataFrame
     Each input column's `kind`, and whether it is `used`, `has_gaps` or `gives_label_away`.
 scaler_ : Transformation
     Its `transform(X)` gives the rows that the model sees.
-initial_output_ : str
-    "zero" or "random".
 n_features_in_ : int
     The number of input columns.
 feature_names_in_ : ndarray of str
@@ -100,9 +103,13 @@ result_ : Result
 def with_shared_parts(cls: Documented) -> Documented:
     """Replace each line such as "    {settings}" in a class's docstring."""
     # Python 3.13 and later strip a docstring's indentation, and `python -OO` removes it altogether.
-    lines = []
-    for line in (cls.__doc__ or "").splitlines():
-        name, margin = line.strip().strip("{}"), line[: len(line) - len(line.lstrip())]
-        lines.append(indent(_PARTS[name], margin) if line.strip() == f"{{{name}}}" else line)
-    cls.__doc__ = "\n".join(lines)
+    cls.__doc__ = _filled(cls.__doc__ or "")
     return cls
+
+
+def _filled(text: str) -> str:
+    lines = []
+    for line in text.splitlines():
+        name, margin = line.strip().strip("{}"), line[: len(line) - len(line.lstrip())]
+        lines.append(indent(_filled(_PARTS[name]), margin) if line.strip() == f"{{{name}}}" else line)
+    return "\n".join(lines)

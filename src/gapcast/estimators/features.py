@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from gapcast import settings
 from gapcast.errors import InputError
 from gapcast.features.encoding import TOO_LARGE, Encoder, Values
+from gapcast.io.formats.arrays import stays_sparse
 from gapcast.io.spelling import distinct_names
 from gapcast.memory import require_memory
 
@@ -24,14 +26,17 @@ def conventions(estimator: Any) -> dict[str, str]:
     }
 
 
-def fit_encoder(estimator: Any, X: Any, y: Any, keep_all: bool = False) -> tuple[Encoder, Values, Any]:
+def fit_encoder(
+    estimator: Any, X: Any, y: Any, keep_all: bool = False, vectors: bool = False
+) -> tuple[Encoder, Values, Any]:
     """The encoder of `X`, its values, and `y` once checked. Sets scikit-learn's record of the columns.
 
-    With `keep_all`, no column is left out and no cell is cut off.
+    With `keep_all`, no column is left out and no cell is cut off. With `vectors`, free text is used and
+    wide sparse rows stay sparse.
     """
     y = plain_labels(y)
     # Under the paper's scalings no row may change another's features, and a constant is the user's bias term.
-    as_given = keep_all or estimator.scaling != "auto"
+    as_given = keep_all or getattr(estimator, "scaling", "auto") != "auto"
     if isinstance(X, pd.DataFrame) and X.size:
         _check_shape(*X.shape)
         y = validate_data(estimator, y=y)
@@ -40,9 +45,11 @@ def fit_encoder(estimator: Any, X: Any, y: Any, keep_all: bool = False) -> tuple
         validate_data(estimator, X, y, skip_check_array=True)
         keep = () if estimator.keep is None else list(estimator.keep)
         keep = distinct_names([str(name) for name in X.columns]) if keep_all else keep
-        encoder, values = Encoder.fit_frame(X, keep, as_given, conventions(estimator))
+        encoder, values = Encoder.fit_frame(X, keep, as_given, conventions(estimator), vectors)
     else:
         X, y = validate_data(estimator, X, y, **_MATRIX)
+        if vectors and sparse.issparse(X) and stays_sparse(*X.shape, X.nnz):
+            return *Encoder.fit_sparse(X), y
         _check_shape(*X.shape)
         values = Values(Values(X).dense())
         encoder = Encoder.fit_matrix(values.matrix, as_given)
@@ -53,7 +60,7 @@ def fit_encoder(estimator: Any, X: Any, y: Any, keep_all: bool = False) -> tuple
 def read_rows(estimator: Any, encoder: Encoder, X: Any) -> Values:
     """Check later rows, and read them as the training rows were read."""
     X = pandas_if_frame(X)
-    if not isinstance(X, Values | pd.DataFrame):
+    if not isinstance(X, Values if encoder.schema.sparse_width else Values | pd.DataFrame):
         numeric = encoder.schema.is_numeric
         X = validate_data(estimator, X, reset=False, **_MATRIX) if numeric else pd.DataFrame(X)
     values = encoder.read(X, conventions(estimator))

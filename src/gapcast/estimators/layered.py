@@ -5,11 +5,12 @@ from typing import Any, cast
 import numpy as np
 
 from gapcast import settings
+from gapcast.estimators.attributes import WeightAttributes
 from gapcast.estimators.base import DescentClassifier
 from gapcast.result import TrainedLayers
 
 
-class LayeredClassifier(DescentClassifier):
+class LayeredClassifier(WeightAttributes, DescentClassifier):
     def __init__(
         self,
         *,

@@ -6,6 +6,7 @@ from torch import nn
 
 from gapcast.devices import available_devices
 from gapcast.estimators.base import DescentClassifier
+from gapcast.estimators.kernel import KernelClassifier
 from gapcast.estimators.module import ModuleClassifier
 from gapcast.estimators.network import NetworkClassifier
 from gapcast.estimators.tangent import TangentClassifier
@@ -14,7 +15,8 @@ from gapcast.store.folder import read_result
 from gapcast.store.paths import user_path
 
 CLASSIFIERS: dict[str, type[DescentClassifier]] = {
-    kind.model_name: kind for kind in (NetworkClassifier, TangentClassifier, ModuleClassifier)
+    kind.model_name: kind
+    for kind in (KernelClassifier, NetworkClassifier, TangentClassifier, ModuleClassifier)
 }
 
 
@@ -55,6 +57,8 @@ def load(folder: str | PathLike[str], module: nn.Module | None = None) -> Descen
 
 def classifier_of(result: Result, device: str = "auto", module: nn.Module | None = None) -> DescentClassifier:
     """A `device` other than "auto" replaces the result's."""
+    if result.model.name == "kernel":
+        return KernelClassifier.from_result(result)
     # A run that was trained on a GPU must open where there is none.
     if device == "auto" and result.settings.device in available_devices():
         device = result.settings.device

@@ -11,6 +11,7 @@ from torch import nn
 from gapcast import settings
 from gapcast.devices import find_device
 from gapcast.errors import InputError
+from gapcast.estimators.attributes import WeightAttributes
 from gapcast.estimators.base import DescentClassifier
 from gapcast.estimators.docstrings import with_shared_parts
 from gapcast.estimators.module_inputs import read_later_rows, read_training_rows
@@ -27,7 +28,7 @@ from gapcast.theory.module_audit import ModuleAudit
 
 
 @with_shared_parts
-class ModuleClassifier(DescentClassifier):
+class ModuleClassifier(WeightAttributes, DescentClassifier):
     """Trains a copy of your module by full-batch gradient descent, with a forecast of its test loss.
 
     Training starts from the module's present weights, and the module itself is left as it is. It gets X as
@@ -49,6 +50,7 @@ class ModuleClassifier(DescentClassifier):
     Attributes
     ----------
     {attributes}
+    {descent_attributes}
     initial_weights_, weights_ : list of ndarray
         The trainable parameters in float64. With more than two classes, each of `weights_` has a leading
         axis of classes.

@@ -24,6 +24,7 @@ class NetworkClassifier(LayeredClassifier):
     Attributes
     ----------
     {attributes}
+    {descent_attributes}
     architecture_ : Architecture
         The `width`, `depth` and `activation` that were used.
     initial_weights_, weights_ : list of ndarray

@@ -25,6 +25,7 @@ class TangentClassifier(LayeredClassifier):
     Attributes
     ----------
     {attributes}
+    {descent_attributes}
     architecture_ : Architecture
         The `width`, `depth` and `activation` that were used.
     initial_weights_, weights_ : list of ndarray

@@ -1,7 +1,7 @@
 """From a typed frame to numeric features: fitted once, and the same for all later rows."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from gapcast.arrays import Floats, Indices
 from gapcast.features.blocks import LevelBlock, ValueBlock, fit_value_blocks, with_periods
 from gapcast.features.notes import block_notes
+from gapcast.features.vectors import EmbeddingBlock, SparseBlock, VectorBlock, by_view
 from gapcast.io.columns import Column
 from gapcast.io.schema import FrameSchema, Values
 
@@ -34,6 +35,8 @@ class Encoder:
         One for each used column.
     notes : tuple of str
         Sentences for the user, such as which spellings were merged and which cells are wild.
+    vector_blocks : tuple of SparseBlock or EmbeddingBlock
+        For free text and wide sparse rows, which give vectors and no features.
 
     Examples
     --------
@@ -46,6 +49,7 @@ class Encoder:
     schema: FrameSchema
     blocks: tuple[ValueBlock | LevelBlock, ...]
     notes: tuple[str, ...] = ()
+    vector_blocks: tuple[VectorBlock, ...] = ()
 
     @classmethod
     def fit_matrix(cls, matrix: Floats, as_given: bool = False) -> "Encoder":
@@ -60,15 +64,29 @@ class Encoder:
         return cls(FrameSchema(tuple(columns), named=False), blocks, tuple(notes))
 
     @classmethod
+    def fit_sparse(cls, matrix: Any) -> tuple["Encoder", Values]:
+        """The encoder of a matrix that stays sparse, and its values."""
+        rows, width = matrix.shape
+        schema = FrameSchema((Column(f"x1 to x{width}", "sparse"),), named=False, sparse_width=width)
+        block, vectors = SparseBlock.fit("matrix", 0, matrix)
+        return cls(schema, (), (), (block,)), Values(np.zeros((rows, 0)), (matrix,), {"matrix": vectors})
+
+    @classmethod
     def fit_frame(
-        cls, frame: pd.DataFrame, keep: Collection[Any], as_given: bool, given: Mapping[str, str]
+        cls,
+        frame: pd.DataFrame,
+        keep: Collection[Any],
+        as_given: bool,
+        given: Mapping[str, str],
+        use_text: bool = False,
     ) -> tuple["Encoder", Values]:
         """The encoder of the training rows, and their values.
 
         `keep` names columns to use even if they look like identifiers. With `as_given`, constant columns stay
         and wild cells are not cut off. `given` may hold the "decimal" mark and the "date_order".
+        With `use_text`, call `with_text` next.
         """
-        schema, values, notes = FrameSchema.learn(frame, keep, as_given, given)
+        schema, values, notes = FrameSchema.learn(frame, keep, as_given, given, use_text)
         plain = [index for index, column in enumerate(schema.used) if column.kind != "category"]
         value_blocks = iter(fit_value_blocks(values.matrix, plain, clip=not as_given))
         blocks: list[ValueBlock | LevelBlock] = []
@@ -82,6 +100,24 @@ class Encoder:
             notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES:,} more notes on spelling are not shown."]
         notes += block_notes(schema.used, blocks, values.matrix, frame.index)
         return cls(schema, tuple(blocks), tuple(notes)), values
+
+    def with_text(self, values: Values, text_model: str | None) -> tuple["Encoder", Values]:
+        """This encoder with blocks for the training rows' free text, and their values with its vectors."""
+        blocks: list[VectorBlock] = []
+        vectors = []
+        for source, cells in enumerate(values.unstructured):
+            fitted: list[Any] = [SparseBlock.fit(view, source, cells) for view in ("words", "characters")]
+            for block, rows in fitted + (
+                [EmbeddingBlock.fit(text_model, source, cells)] if text_model else []
+            ):
+                blocks.append(block)
+                vectors.append(rows)
+        return replace(self, vector_blocks=tuple(blocks)), replace(values, vectors=by_view(blocks, vectors))
+
+    def vectors(self, values: Values) -> dict[str, Any]:
+        """Each view of the rows' free text or sparse matrix."""
+        blocks = self.vector_blocks
+        return values.vectors or by_view(blocks, [each(values.unstructured[each.source]) for each in blocks])
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -116,6 +152,8 @@ class Encoder:
         """`X` is a DataFrame, or a matrix with all the training columns. `given` is as in `fit_frame`."""
         if isinstance(X, Values):
             return X
+        if self.schema.sparse_width:
+            return Values(np.zeros((X.shape[0], 0)), (X,))
         if isinstance(X, pd.DataFrame):
             return self.schema.read(X, given)
         return (

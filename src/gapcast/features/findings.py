@@ -7,6 +7,7 @@ from gapcast.arrays import Indices
 from gapcast.features.blocks import LevelBlock
 from gapcast.features.encoding import Encoder, Values
 from gapcast.features.outliers import MIN_DISTANCE
+from gapcast.io.columns import UNSTRUCTURED, USED
 
 # Enough rows to judge a column by.
 _SAMPLE_ROWS = 2000
@@ -17,12 +18,11 @@ _GIVEAWAY = 0.05
 def describe_columns(encoder: Encoder, values: Values, labels: Indices | None) -> pd.DataFrame:
     """One row per training column. Without `labels`, none is tested for giving them away."""
     giveaways = set() if labels is None else _giveaways(encoder, values, labels)
-    used = {column.name for column in encoder.used}
     return pd.DataFrame(
         {
             "column": [column.name for column in encoder.columns],
             "kind": [column.kind for column in encoder.columns],
-            "used": [column.name in used for column in encoder.columns],
+            "used": [column.kind in USED + UNSTRUCTURED for column in encoder.columns],
             "has_gaps": [column.has_gaps for column in encoder.columns],
             "gives_label_away": [column.name in giveaways for column in encoder.columns],
         }

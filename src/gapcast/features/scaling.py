@@ -3,12 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from gapcast.arrays import Floats
 from gapcast.settings import Scaling
 
+ScalerKind = Scaling | Literal["robust"]
+
+# The quartiles of a normal distribution lie so many standard deviations apart.
+_QUARTILE_DEVIATIONS = 1.35
+# A spread between the quartiles counts as at least this share of the standard deviation.
+_LEAST_SPREAD = 0.1
 # Stands in for the first layer's biases, beside rows of typical norm 1.
 _CONSTANT = 0.5
 _MAX_ANCHORS = 200
@@ -26,10 +33,11 @@ class Scaler:
     with asinh, which is linear near the mean and logarithmic far from it, centres them again, appends a
     constant feature, and then gives each row norm 1. "centred" subtracts the mean of a few anchor rows before
     it gives each row norm 1. The other rows then have no say in the features, which the certificates need.
+    "robust" is the kernel model's: it compresses the columns about their medians, and rescales no row.
 
     Attributes
     ----------
-    kind : {"auto", "centred", "unit", "none"}
+    kind : {"auto", "centred", "unit", "none", "robust"}
     centre, factor : ndarray
         A column is standardised as (value − centre) × factor.
     compressed_centre : ndarray
@@ -48,7 +56,7 @@ class Scaler:
     [1.0, 1.0, 1.0]
     """
 
-    kind: Scaling
+    kind: ScalerKind
     centre: Floats
     factor: Floats
     compressed_centre: Floats
@@ -57,12 +65,12 @@ class Scaler:
     anchors: int = 0
 
     @classmethod
-    def fit(cls, kind: Scaling, rows: Floats, indicators: int = 0) -> "Scaler":
+    def fit(cls, kind: ScalerKind, rows: Floats, indicators: int = 0) -> "Scaler":
         """Fit to the training rows' features, which must be in random order."""
         if kind == "centred":
             anchors = max(1, min(_MAX_ANCHORS, len(rows) // 8))
             return cls(kind, rows[:anchors].mean(0), np.zeros(0), np.zeros(0), 1.0, anchors=anchors)
-        if kind != "auto":
+        if kind not in ("auto", "robust"):
             return cls(kind, np.zeros(0), np.zeros(0), np.zeros(0), 1.0)
         centre, spread = rows.mean(0), np.ptp(rows, axis=0)
         # A column that differs only by rounding is constant, and a constant column is ignored.
@@ -71,6 +79,11 @@ class Scaler:
         factor = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
         _, variance = _moments((rows[batch] - centre) * factor for batch in _batches(rows))
         factor /= np.where(varies, np.sqrt(variance), 1)
+        if kind == "robust":
+            lower, centre, upper = np.sort(rows, axis=0)[(len(rows) * np.arange(1, 4)) // 4]
+            deviations = (upper - lower) * factor / _QUARTILE_DEVIATIONS
+            factor /= np.where(deviations > 0, deviations.clip(_LEAST_SPREAD), 1)
+            centre[len(centre) - indicators :] = 0
         # Standardised, each level of a category would weigh as much as a whole numeric column.
         factor[len(factor) - indicators :] = 1
         mean, variance = _moments(
@@ -86,6 +99,8 @@ class Scaler:
         """Scale features, (rows, width). "auto" adds one column, and "none" returns `rows` itself."""
         if self.kind == "none":
             return rows
+        if self.kind == "robust":
+            return self.standardise(rows)
         if self.kind != "auto":
             return _unit_rows(rows - self.centre if self.anchors else rows)
         scaled = np.empty((len(rows), rows.shape[1] + 1))
@@ -100,7 +115,7 @@ class Scaler:
 
 
 def _batches(rows: Floats) -> Iterator[slice]:
-    step = max(16, _BATCH_CELLS // rows.shape[1])
+    step = max(16, _BATCH_CELLS // max(1, rows.shape[1]))
     return (slice(start, start + step) for start in range(0, len(rows), step))
 
 

@@ -7,8 +7,20 @@ from typing import Any
 import numpy as np
 
 from gapcast.arrays import Floats
-from gapcast.features.encoding import Encoder
+from gapcast.features.encoding import Encoder, Values
 from gapcast.features.scaling import Scaler
+from gapcast.features.sketch import with_sketch
+
+
+@dataclass(frozen=True)
+class ScaledRows:
+    table: Floats
+    """The scaled features of the table's columns."""
+    vectors: dict[str, Any]
+    """Those of free text or a sparse matrix, by their view. Only the kernel model has any."""
+
+    def as_matrix(self) -> Floats:
+        return with_sketch(self.table, self.vectors)
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,11 @@ class Transformation:
         """The rows that the model sees, from a DataFrame, a matrix or `Values`.
 
         `conventions` may give the "decimal" mark and the "date_order" for cells that are ambiguous.
+        Free text and wide sparse rows are summed up in a few last features.
         """
         values = self.encoder.read(np.asarray(X) if isinstance(X, list) else X, conventions or {})
-        return self.scaler.transform(self.encoder.expand(values))
+        return self.scale(values).as_matrix()
+
+    def scale(self, values: Values) -> ScaledRows:
+        """The same in two parts, with the vectors of text and sparse rows whole."""
+        return ScaledRows(self.scaler.transform(self.encoder.expand(values)), self.encoder.vectors(values))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gapcast.arrays import Floats, Indices
 from gapcast.features.scaling import Scaler
+from gapcast.features.sketch import with_sketch
 from gapcast.io.groupings import event_dates, is_milestone
 from gapcast.relations.clustering import Residuals
 from gapcast.relations.groupings import grouping_strength, is_quantity, label_residuals
@@ -120,7 +121,7 @@ class BatchScreen:
         return FileOrder(
             self._vectors(None)[in_file],
             self._problem.values.matrix[lines[in_file]],
-            np.array([column.kind == "category" for column in self._problem.encoder.used]),
+            np.array([column.kind == "category" for column in self._problem.encoder.used], bool),
             self._labels[in_file],
         )
 
@@ -155,15 +156,17 @@ class BatchScreen:
     @cached_property
     def _standardised(self) -> Floats:
         encoder = self._problem.encoder
-        features = encoder.expand(self._problem.values.take(self._rows.source[self._heads]))
+        values = self._problem.values.take(self._rows.source[self._heads])
+        features = encoder.expand(values)
         scaler = (
             self._scaler if self._scaler.kind == "auto" else Scaler.fit("auto", features, encoder.indicators)
         )
-        return scaler.standardise(features)
+        return with_sketch(scaler.standardise(features), encoder.vectors(values))
 
     def _vectors(self, without: str | None) -> Floats:
         """The standardised features, less those of one column."""
-        kept = np.array([name != without for name in self._problem.encoder.column_of_feature])
+        kept, columns = np.ones(self._standardised.shape[1], bool), self._problem.encoder.column_of_feature
+        kept[: len(columns)] = [name != without for name in columns]
         if kept.sum() <= _DIMENSIONS:
             return np.ascontiguousarray(self._standardised[:, kept])
         projection = np.random.default_rng(0).standard_normal((len(kept), _DIMENSIONS)) * kept[:, None]

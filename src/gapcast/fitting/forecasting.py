@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gapcast.arrays import Floats, Indices
 from gapcast.fitting.batches import Suspicion
-from gapcast.fitting.schedule import Outcome
+from gapcast.fitting.learner import Trained
 from gapcast.forecast.batches import batch_forecast, is_worse, widened
 from gapcast.forecast.contradiction import contradicts, differing_columns, shares_differ
 from gapcast.result import Contradiction, Forecast
@@ -25,7 +25,7 @@ class BatchCheck:
         return self.is_worse or self.suspicion.is_proof
 
 
-def judge(suspicions: list[Suspicion], outcome: Outcome, families: Indices) -> list[BatchCheck]:
+def judge(suspicions: list[Suspicion], outcome: Trained, families: Indices) -> list[BatchCheck]:
     return [
         BatchCheck(
             each,

@@ -11,8 +11,9 @@ from gapcast import settings
 from gapcast.arrays import Floats
 from gapcast.devices import find_device
 from gapcast.errors import InputError
+from gapcast.features.encoding import Values
 from gapcast.features.transformation import Transformation
-from gapcast.fitting.learner import Learner, Shortcut, to_tensor
+from gapcast.fitting.descending import DescentLearner, Shortcut
 from gapcast.inference.predictor import Predictor
 from gapcast.inference.probabilities import loss_of
 from gapcast.models.base import Model
@@ -29,14 +30,21 @@ from gapcast.training.targets import Targets
 _LEAVE_ONE_OUT_WORK = 200**2
 
 
-class LayeredLearner(Learner):
+class LayeredLearner(DescentLearner):
     name: ClassVar[Literal["network", "tangent"]]
     default_architecture: ClassVar[Architecture]
 
-    def __init__(self, chosen: Settings, rows: Floats, targets: Targets, rng: np.random.Generator) -> None:
-        self.inputs = to_tensor(rows, getattr(torch, chosen.dtype or "float32"), find_device(chosen.device))
-        self.targets, self.solver = targets, chosen.solver
-        self._chosen, self._rng = chosen, rng
+    def __init__(
+        self,
+        chosen: Settings,
+        transformation: Transformation,
+        values: Values,
+        targets: Targets,
+        rng: np.random.Generator,
+    ) -> None:
+        dtype = getattr(torch, chosen.dtype or "float32")
+        super().__init__(chosen, transformation, values, targets, dtype, find_device(chosen.device))
+        self.solver, self._rng = chosen.solver, rng
         default = self.default_architecture
         self.architecture = Architecture(
             default.width if chosen.width == "auto" else int(chosen.width),
@@ -67,7 +75,7 @@ class LayeredLearner(Learner):
         )
 
     def predictor(self, transformation: Transformation, trained: TrainedLayers) -> Predictor:
-        return Predictor(transformation, trained.function(), trained.loss)
+        return trained.predictor(transformation)
 
     def _draw(self, outputs: int) -> list[Floats]:
         width, depth, _ = self.architecture
@@ -86,8 +94,15 @@ class NetworkLearner(LayeredLearner):
     name = "network"
     default_architecture = settings.NETWORK
 
-    def __init__(self, chosen: Settings, rows: Floats, targets: Targets, rng: np.random.Generator) -> None:
-        super().__init__(chosen, rows, targets, rng)
+    def __init__(
+        self,
+        chosen: Settings,
+        transformation: Transformation,
+        values: Values,
+        targets: Targets,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(chosen, transformation, values, targets, rng)
         if self.architecture.width % 2:
             if chosen.initial_output == "zero":
                 raise InputError("initial_output='zero' pairs the units, so it needs an even width.")
@@ -126,6 +141,6 @@ class TangentLearner(LayeredLearner):
         rows, features = self.inputs.shape
         # Leaving a row out tips the classes against it. With more features than rows that can outweigh all
         # that was learnt, so that the lowest forecast is the untrained model's.
-        wide = features - (self._chosen.scaling == "auto") > rows
+        wide = features - (self.chosen.scaling == "auto") > rows
         affordable = rows**2 * self.targets.outputs <= _LEAVE_ONE_OUT_WORK
         return rows if affordable and not wide else super().default_folds()

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gapcast.arrays import Floats
 from gapcast.devices import find_device, on_host
+from gapcast.features.encoding import Values
 from gapcast.features.transformation import Transformation
-from gapcast.fitting.learner import Learner, to_tensor
+from gapcast.fitting.descending import DescentLearner
 from gapcast.inference.predictor import Predictor
 from gapcast.inference.probabilities import loss_of
 from gapcast.models.base import Model
@@ -22,7 +22,7 @@ from gapcast.settings import Settings
 from gapcast.training.targets import Targets
 
 
-class ModuleLearner(Learner):
+class ModuleLearner(DescentLearner):
     """`template` is a private copy of the module, in training's precision."""
 
     initial_output = "random"
@@ -32,13 +32,14 @@ class ModuleLearner(Learner):
         template: nn.Module,
         layout: RowLayout,
         chosen: Settings,
-        rows: Floats,
+        transformation: Transformation,
+        values: Values,
         targets: Targets,
         rng: np.random.Generator,
     ) -> None:
-        self._template, self._layout, self.targets = template, layout, targets
+        self._template, self._layout = template, layout
         self._function = ModuleFunction(template, device=find_device(chosen.device))
-        self.inputs = to_tensor(rows, self._function.dtype, self._function.device)
+        super().__init__(chosen, transformation, values, targets, self._function.dtype, self._function.device)
         with self.arithmetic():
             if chosen.scaling != "none":
                 # Refuses if the module looks up a column that the scaling has changed.
@@ -61,7 +62,7 @@ class ModuleLearner(Learner):
             initial_weights=initial,
             weights=[np.asarray(start + change) for start, change in zip(initial, changes, strict=True)],
             state={name: each.cpu().numpy() for name, each in self._template.state_dict().items()},
-            first_outputs=first_outputs(self._template, self._layout, self.inputs.cpu().numpy()),
+            first_outputs=first_outputs(self._template, self._layout, self.rows),
             row_shape=self._layout.shape,
             whole_rows=self._layout.ids,
             nonsmooth_ops=self._nonsmooth_ops,

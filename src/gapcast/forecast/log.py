@@ -41,6 +41,8 @@ class StageLog(Resumable):
         self._left_out: list[Floats] = []
         self._forecasts: list[float] = []
         self.stop_reason = "the search reached its limit" if search else "the steps were given"
+        self.prepaid_optimism: float | None = None
+        """Where the left-out outputs already pay for choices that the trainer made: how much, in loss."""
 
     def __len__(self) -> int:
         return len(self._records)
@@ -82,7 +84,7 @@ class StageLog(Resumable):
         if self._score_test:
             test_loss, test_error = self._score_test(stage)
             record |= {"test_loss": test_loss, "test_error": test_error, "gap": test_loss - loss}
-        return record
+        return {name: value for name, value in record.items() if value is not None}
 
     @property
     def chosen_scores(self) -> Floats:
@@ -100,8 +102,9 @@ class StageLog(Resumable):
         targets = self._scored
         scores = LeftOutScores(np.stack(self._left_out), targets, folds.draws, folds.periods)
         added = np.zeros(2)
-        if self._search and self.chosen.left_out is not None:
+        if self._search:
             added = optimism(scores.means[:, 0], scores.deviations, rng)
+        if (self._search or self.prepaid_optimism is not None) and self.chosen.left_out is not None:
             added[1] += share_optimism(targets, targets.log_probabilities(self.chosen.left_out), rng)
         columns: dict[str, Floats] = {}
         estimates, intervals = [], []
@@ -120,7 +123,7 @@ class StageLog(Resumable):
             error_interval,
             method,
             len(folds),
-            float(added[0]),
+            self.prepaid_optimism or float(added[0]),
             *targets.baseline(),
             loss_interval,
             error_interval,

@@ -19,6 +19,8 @@ from gapcast.settings import MAX_CATEGORIES
 _ROWS_PER_CODE = 5
 # So few pairs like 1.1 and 1.10 may be all of a list of sections. If they are measurements, levels serve too.
 _FEW_TWINS = 5
+# In scripts without spaces, a word has about two letters.
+_WORD_BREAK = r" |[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}"
 
 
 def learn_category(cells: pd.Series, keep: bool) -> tuple[Column, Floats, list[str]]:
@@ -78,7 +80,7 @@ def numbers_are_codes(text: Text, values: Floats) -> bool:
 
 def _kind_of_text(name: str, texts: Text, counts: Indices, keep: bool) -> Kind:
     if not keep:
-        if is_free_text(name, np.asarray(pc.count_substring(texts, " ")) + 1, counts):
+        if is_free_text(name, np.asarray(pc.count_substring_regex(texts, _WORD_BREAK)) + 1, counts):
             return "free text"
         if text_identifies(name, counts):
             return "identifier"

@@ -21,8 +21,12 @@ from gapcast.io.durations import DURATION, read_durations
 from gapcast.io.levels import Vocabulary, level_key
 from gapcast.io.numbers import CURRENCIES, read_numbers
 
-Kind = Literal["number", "date", "boolean", "category", "identifier", "free text", "constant", "empty"]
+Kind = Literal[
+    "number", "date", "boolean", "category", "text", "sparse", "identifier", "free text", "constant", "empty"
+]
 USED: tuple[Kind, ...] = ("number", "date", "boolean", "category")
+UNSTRUCTURED: tuple[Kind, ...] = ("text", "sparse")
+"""Used too, but as vectors. "free text" is text that was left out, and "sparse" stands for a whole matrix."""
 EXAMPLES = {
     "number": "a number such as 1234.5",
     "date": "a date such as 2024-01-31",

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gapcast.errors import InputError, listing
-from gapcast.io.columns import USED, Column
+from gapcast.io.cells import as_text
+from gapcast.io.columns import USED, Column, Kind
 from gapcast.io.conventions import SETTING_OF_KIND, shown_conventions
 from gapcast.io.recognition import Finding, judge_values, recognise, settle
 from gapcast.io.spelling import distinct_names, match_names
@@ -33,16 +35,30 @@ class Values:
     matrix : ndarray or sparse matrix of shape (rows, used columns)
         Dates are days since 1970, booleans 0 or 1, and a level is its position in its column's `levels`.
         A gap or an unseen level is NaN.
+    unstructured : tuple
+        The cells of each text column as an array of strings, or one wide sparse matrix.
+    vectors : dict
+        What an encoder has made of those, where it is kept to save making it again.
     """
 
     matrix: Any
+    unstructured: tuple[Any, ...] = ()
+    vectors: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
 
     def take(self, rows: Any) -> "Values":
         """Some of the rows, by a slice, positions or a mask."""
-        return Values(self.matrix[rows])
+        return Values(
+            self.matrix[rows],
+            tuple(each[rows] for each in self.unstructured),
+            {view: each[rows] for view, each in self.vectors.items()},
+        )
+
+    def parts(self) -> tuple[Any, ...]:
+        """All that the rows hold, for a checksum."""
+        return self.matrix, *self.unstructured
 
     def dense(self) -> Any:
         """The matrix as a NumPy array."""
@@ -61,6 +77,8 @@ class FrameSchema:
         Whether later tables are matched by column name, and not by position.
     given : dict
         The "decimal" mark and the "date_order" that the user gave at training, if any.
+    sparse_width : int
+        The columns of a matrix that stays sparse. `columns` then has one entry for them all.
 
     Examples
     --------
@@ -75,15 +93,22 @@ class FrameSchema:
     columns: tuple[Column, ...]
     named: bool
     given: dict[str, str] = field(default_factory=dict)
+    sparse_width: int = 0
 
     @classmethod
     def learn(
-        cls, frame: pd.DataFrame, keep: Collection[Any], keep_constants: bool, given: Mapping[str, str]
+        cls,
+        frame: pd.DataFrame,
+        keep: Collection[Any],
+        keep_constants: bool,
+        given: Mapping[str, str],
+        use_text: bool = False,
     ) -> tuple["FrameSchema", Values, list[str]]:
         """The schema of the training rows, their values, and notes for the user.
 
         `keep` names columns to use even if they look like identifiers, and `keep_constants` uses those of
-        one number. `given` may hold the "decimal" mark and the "date_order" for ambiguous cells.
+        one number. `given` may hold the "decimal" mark and the "date_order" for ambiguous cells. Without
+        `use_text`, free text is left out.
         """
         names = distinct_names([str(name) for name in frame.columns])
         kept = match_names([str(name) for name in keep], names)
@@ -98,6 +123,8 @@ class FrameSchema:
 
         def complete(index: int) -> Finding:
             finding = found[index]
+            if use_text and finding.column.kind == "free text":
+                return replace(finding, column=replace(finding.column, kind="text"))
             if finding.column.kind not in ("number", "date", "boolean"):
                 return finding
             finding = settle(
@@ -110,26 +137,35 @@ class FrameSchema:
 
         findings = _for_each(complete, positions, len(frame))
         values = [each.reading.first for each in findings if each.column.kind in USED]
-        if not values:
+        texts = tuple(
+            _read_text(cells[index]) for index in positions if findings[index].column.kind == "text"
+        )
+        if not (values or texts):
             reasons = listing([f"{each.column.name!r} ({each.column.kind})" for each in findings])
             raise InputError(f"There is no column to learn from. Left out: {reasons}. --keep overrules.")
         named = all(isinstance(name, str) for name in frame.columns)
         schema = cls(tuple(each.column for each in findings), named, dict(given))
-        return schema, Values(np.stack(values).T), [note for each in findings for note in each.notes]
+        matrix = np.stack(values).T if values else np.zeros((len(frame), 0))
+        return schema, Values(matrix, texts), [note for each in findings for note in each.notes]
 
     @cached_property
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.kind in USED]
 
+    @property
+    def width(self) -> int:
+        """How many columns the rows have."""
+        return self.sparse_width or len(self.columns)
+
     @cached_property
     def is_numeric(self) -> bool:
         """Whether all columns are used as numbers, so that a matrix is a typed frame as it stands."""
-        return all(column.kind == "number" for column in self.columns)
+        return all(column.kind in ("number", "sparse") for column in self.columns)
 
     def read(self, frame: pd.DataFrame, given: Mapping[str, str]) -> Values:
         """Later rows' values. `given` may hold the "decimal" mark and the "date_order" of these rows."""
         require_memory(_CELL_BYTES * len(frame) * len(self.used), "Split the rows into several parts.")
-        cells = self._find(frame)
+        cells = self._find(frame, USED)
         matrix = np.empty((len(cells), len(frame)))
         settings = [SETTING_OF_KIND.get(column.kind, "") for column in self.used]
 
@@ -145,24 +181,31 @@ class FrameSchema:
         doubted = {setting for setting, each in zip(settings, against, strict=True) if each} - set(given)
         again = [index for index, setting in enumerate(settings) if setting in doubted and not against[index]]
         _for_each(lambda index: read_column(index, in_doubt=True), again, len(frame))
-        return Values(matrix.T)
+        return Values(matrix.T, tuple(map(_read_text, self._find(frame, ("text",)))))
 
-    def _find(self, frame: pd.DataFrame) -> list[pd.Series]:
-        """The frame's column for each used one."""
+    def _find(self, frame: pd.DataFrame, kinds: Collection[Kind]) -> list[pd.Series]:
+        """The frame's column for each one of these kinds."""
+        wanted = [column.name for column in self.columns if column.kind in kinds]
+        if not wanted:
+            return []
         cells = [column for _, column in frame.items()]
-        wanted = [column.name for column in self.used]
         names = distinct_names([str(name) for name in frame.columns])
         # A headerless file's names count from 1 and pandas' own from 0, so those two must never be matched.
         has_text_names = any(isinstance(name, str) for name in frame.columns)
         if not (has_text_names if self.named else set(wanted) <= set(names)):
             if len(cells) != len(self.columns):
                 raise InputError(f"X has {len(cells)} features, but {len(self.columns)} are expected.")
-            return [cells[index] for index, column in enumerate(self.columns) if column.kind in USED]
+            return [cells[index] for index, column in enumerate(self.columns) if column.kind in kinds]
         positions = match_names(wanted, names)
         absent = [repr(name) for name, position in zip(wanted, positions, strict=True) if position is None]
         if absent:
             raise InputError(f"The new rows lack columns that training used: {listing(absent)}.")
         return [cells[position] for position in positions if position is not None]
+
+
+def _read_text(cells: pd.Series) -> NDArray[np.object_]:
+    """A gap is an empty text."""
+    return np.array([text or "" for text in as_text(cells).to_pylist()], dtype=object)
 
 
 def _for_each(work: Callable[[int], Result], positions: Iterable[int], rows: int) -> Sequence[Result]:

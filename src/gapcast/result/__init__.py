@@ -2,7 +2,7 @@
 
 from gapcast.result.forecasts import Forecast, LeftOut
 from gapcast.result.parts import Contradiction, Descent, HeldOut, Sample, Source
-from gapcast.result.trained import TrainedLayers, TrainedModule
+from gapcast.result.trained import TrainedBlend, TrainedLayers, TrainedModel, TrainedModule
 from gapcast.result.whole import Result
 
 __all__ = [
@@ -14,6 +14,8 @@ __all__ = [
     "Result",
     "Sample",
     "Source",
+    "TrainedBlend",
     "TrainedLayers",
+    "TrainedModel",
     "TrainedModule",
 ]

@@ -8,7 +8,7 @@ from gapcast.result.whole import Result
 
 _LEFT_OUT = {
     "identifier": "Left out as row identifiers (--keep overrules; --group keeps related rows together)",
-    "free text": "Left out as free text (--keep overrules)",
+    "free text": "Left out as free text (the kernel model uses it; --keep takes it as a category)",
     "constant": "Left out as constant",
     "empty": "Left out as empty",
 }
@@ -93,6 +93,7 @@ def _column_notes(result: Result) -> Iterator[str]:
     findings = {
         **{text: columns["kind"] == kind for kind, text in _LEFT_OUT.items()},
         "Taken as categories": columns["kind"] == "category",
+        "Taken as free text": columns["kind"] == "text",
         "Taken as dates": columns["kind"] == "date",
         "Gaps filled in and marked": columns["has_gaps"],
         "Gives the label away by itself (--drop it unless new rows will have it too)": columns[

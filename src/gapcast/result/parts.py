@@ -46,9 +46,9 @@ class Descent:
     """How the weights were moved."""
 
     solver: str
-    step_size: float
-    lipschitz: float
-    """G0, as measured on the training rows."""
+    step_size: float | None
+    lipschitz: float | None
+    """G0, as measured on the training rows. The kernel model has no one value of either."""
     steps: int
     """The step whose weights were returned."""
     stop_reason: str

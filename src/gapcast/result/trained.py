@@ -4,10 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import pandas as pd
 from numpy.typing import NDArray
 
 from gapcast.arrays import Floats
+from gapcast.features.transformation import Transformation
+from gapcast.inference.blend import BlendFunction
 from gapcast.inference.layers import NetworkFunction, TangentFunction
+from gapcast.inference.predictor import Predictor
 from gapcast.inference.probabilities import LossName
 from gapcast.settings import Architecture
 
@@ -35,6 +39,25 @@ class TrainedLayers:
             activation, self.initial_weights, self.weights, self.initial_output == "random"
         )
 
+    def predictor(self, transformation: Transformation) -> Predictor:
+        return Predictor(transformation, self.function(), self.loss)
+
+
+@dataclass(frozen=True)
+class TrainedBlend:
+    """The kernel model."""
+
+    loss: LossName
+    function: BlendFunction
+    candidates: pd.DataFrame
+    """Each one's weight in the blend, its steps, and its own lowest left-out loss."""
+    name: Literal["kernel"] = "kernel"
+
+    def predictor(self, transformation: Transformation) -> Predictor:
+        # A sentence encoder has threads of its own.
+        threaded = all(block.view != "embedding" for block in transformation.encoder.vector_blocks)
+        return Predictor(transformation, self.function, self.loss, threaded, takes_vectors=True)
+
 
 @dataclass(frozen=True)
 class TrainedModule:
@@ -56,3 +79,6 @@ class TrainedModule:
     nonsmooth_ops: list[str]
     name: Literal["module"] = "module"
     initial_output: str = "random"
+
+
+TrainedModel = TrainedLayers | TrainedModule | TrainedBlend

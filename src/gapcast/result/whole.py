@@ -14,7 +14,7 @@ from gapcast.features.transformation import Transformation
 from gapcast.inference.predictor import Predictor
 from gapcast.result.forecasts import Forecast, LeftOut
 from gapcast.result.parts import Contradiction, Descent, HeldOut, Sample, Source
-from gapcast.result.trained import TrainedLayers, TrainedModule
+from gapcast.result.trained import TrainedModel, TrainedModule
 from gapcast.settings import Settings
 
 NEEDS_MODULE = "This run is of your own module. Open it in Python: load(folder, module=...)."
@@ -31,7 +31,7 @@ class Result:
     transformation: Transformation
     columns: pd.DataFrame
     """How each input column was taken."""
-    model: TrainedLayers | TrainedModule
+    model: TrainedModel
     sample: Sample
     descent: Descent
     history: pd.DataFrame
@@ -83,7 +83,7 @@ class Result:
         """For a built-in model. A result holds no code, so a module's predictor needs the module too."""
         if isinstance(self.model, TrainedModule):
             raise InputError(NEEDS_MODULE)
-        return Predictor(self.transformation, self.model.function(), self.model.loss)
+        return self.model.predictor(self.transformation)
 
 
 def _log_odds(probabilities: Floats) -> Floats:

@@ -73,6 +73,13 @@ def record(kind: Callable[..., Any], fields: Mapping[str, Codec]) -> Codec:
     )
 
 
+def tagged(tag: str, codecs: Mapping[str, Codec]) -> Codec:
+    """One of several records, each of which names its kind in the attribute `tag`."""
+    return Codec(
+        lambda value: codecs[getattr(value, tag)].write(value), lambda saved: codecs[saved[tag]].read(saved)
+    )
+
+
 def _write_values(values: Any) -> Any:
     array = np.asarray(values)
     if array.dtype.kind in "biuf":

@@ -4,7 +4,7 @@ These keys are what users have saved. If an attribute is renamed, its key here s
 maps between the two. A key that is added or changed needs a new format and a migration.
 """
 
-from typing import Any, get_args
+from typing import get_args
 
 from gapcast import settings
 from gapcast.data.tables import Schema
@@ -18,10 +18,12 @@ from gapcast.result import (
     Result,
     Sample,
     Source,
+    TrainedBlend,
     TrainedLayers,
     TrainedModule,
 )
 from gapcast.result.forecasts import Split
+from gapcast.store.blend import BLEND_FUNCTION
 from gapcast.store.codecs import (
     ARRAY,
     FLAG,
@@ -37,6 +39,7 @@ from gapcast.store.codecs import (
     optional,
     record,
     sequence,
+    tagged,
 )
 from gapcast.store.transformation import describe_transformation, read_transformation
 
@@ -67,6 +70,7 @@ _SETTINGS = record(
         "device": TEXT,
         "random_state": optional(WHOLE),
         "independent": FLAG,
+        "text_model": optional(TEXT),
     },
 )
 
@@ -101,15 +105,10 @@ _MODULE = record(
         "nonsmooth_ops": sequence(TEXT),
     },
 )
-_MODELS = {"network": _LAYERS, "tangent": _LAYERS, "module": _MODULE}
-
-
-def _write_model(model: TrainedLayers | TrainedModule) -> Any:
-    return _MODELS[model.name].write(model)
-
-
-def _read_model(saved: dict[str, Any]) -> Any:
-    return _MODELS[saved["name"]].read(saved)
+_BLEND = record(
+    TrainedBlend, {"name": one_of("kernel"), "loss": _LOSS, "function": BLEND_FUNCTION, "candidates": TABLE}
+)
+_MODELS = {"network": _LAYERS, "tangent": _LAYERS, "module": _MODULE, "kernel": _BLEND}
 
 
 _SAMPLE = record(
@@ -132,7 +131,14 @@ _SAMPLE = record(
     },
 )
 _DESCENT = record(
-    Descent, {"solver": TEXT, "step_size": NUMBER, "lipschitz": NUMBER, "steps": WHOLE, "stop_reason": TEXT}
+    Descent,
+    {
+        "solver": TEXT,
+        "step_size": optional(NUMBER),
+        "lipschitz": optional(NUMBER),
+        "steps": WHOLE,
+        "stop_reason": TEXT,
+    },
 )
 _INTERVAL = sequence(NUMBER, tuple)
 _ONE_FORECAST = {
@@ -181,7 +187,7 @@ RESULT = record(
         "classes": VALUES,
         "transformation": Codec(describe_transformation, read_transformation),
         "columns": TABLE,
-        "model": Codec(_write_model, _read_model),
+        "model": tagged("name", _MODELS),
         "sample": _SAMPLE,
         "descent": _DESCENT,
         "history": TABLE,

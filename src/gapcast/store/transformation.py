@@ -16,12 +16,13 @@ from gapcast.features.transformation import Transformation
 from gapcast.io.columns import USED, Column, Kind
 from gapcast.io.schema import FrameSchema
 from gapcast.settings import Scaling
+from gapcast.store.blend import VECTOR_BLOCKS
 from gapcast.store.codecs import ARRAY, FLAG, NUMBER, TEXT, WHOLE, one_of, optional, sequence
 
 Description = dict[str, Any]
 # Format 1 read the two-digit years as 1969 to 2068.
 _FORMAT_1_FIRST_YEAR = 1969
-_KIND, _SCALING = one_of(*get_args(Kind)), one_of(*get_args(Scaling))
+_KIND, _SCALING = one_of(*get_args(Kind)), one_of(*get_args(Scaling), "robust")
 _CONVENTION = optional(one_of(".", ",", "dmy", "mdy"))
 
 
@@ -55,6 +56,8 @@ def describe_transformation(transformation: Transformation) -> Description:
         "named": encoder.named,
         "given_conventions": dict(encoder.schema.given),
         "notes": list(encoder.notes),
+        "sparse_width": encoder.schema.sparse_width,
+        "vectors": VECTOR_BLOCKS.write(encoder.vector_blocks),
         "scaling": {
             "kind": scaler.kind,
             "centre": scaler.centre,
@@ -85,10 +88,13 @@ def read_transformation(description: Mapping[str, Any]) -> Transformation:
     """
     saved, scaling = description["columns"], description["scaling"]
     schema = FrameSchema(
-        tuple(map(_read_column, saved)), FLAG.read(description["named"]), description["given_conventions"]
+        tuple(map(_read_column, saved)),
+        FLAG.read(description["named"]),
+        description["given_conventions"],
+        WHOLE.read(description["sparse_width"]),
     )
     blocks = tuple(_read_block(column) for column in saved if column["kind"] in USED)
-    encoder = Encoder(schema, blocks, tuple(description["notes"]))
+    encoder = Encoder(schema, blocks, tuple(description["notes"]), VECTOR_BLOCKS.read(description["vectors"]))
     scaler = Scaler(
         kind=_SCALING.read(scaling["kind"]),
         centre=ARRAY.read(scaling["centre"]),
@@ -124,6 +130,8 @@ def migrate_transformation(saved: Mapping[str, Any]) -> Description:
         "named": encoder["named"],
         "given_conventions": {},
         "notes": [],
+        "sparse_width": 0,
+        "vectors": [],
         "scaling": dict(saved["scaler"]),
     }
 

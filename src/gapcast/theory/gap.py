@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import pandas as pd
 
-from gapcast.result import Descent, Result, Sample, TrainedLayers, TrainedModule
+from gapcast.result import Descent, Result, Sample, TrainedBlend, TrainedModel
 from gapcast.theory.findings import Bound
 
 Summed = TypeVar("Summed", float, "pd.Series[float]")
@@ -47,9 +47,12 @@ class GapFormulas:
     loss: str = "logistic"
 
     @classmethod
-    def of(
-        cls, sample: Sample, descent: Descent, model: TrainedLayers | TrainedModule, classes: int
-    ) -> "GapFormulas":
+    def of(cls, sample: Sample, descent: Descent, model: TrainedModel, classes: int) -> "GapFormulas | None":
+        """None for the kernel model, whose descent has momentum."""
+        if isinstance(model, TrainedBlend):
+            return None
+        assert descent.step_size is not None
+        assert descent.lipschitz is not None
         return cls(
             rows=sample.effective_rows,
             classes=classes,
@@ -62,7 +65,7 @@ class GapFormulas:
         )
 
     @classmethod
-    def of_result(cls, result: Result) -> "GapFormulas":
+    def of_result(cls, result: Result) -> "GapFormulas | None":
         return cls.of(result.sample, result.descent, result.model, len(result.classes))
 
     @property

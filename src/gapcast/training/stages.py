@@ -15,9 +15,9 @@ class Stage:
     """The main run's outputs on the training rows, (n, outputs)."""
     left_out: Floats | None
     """Each row's outputs from the run that left it out, (n, outputs). None without folds."""
-    distance: float
-    """‖w_t − w_0‖."""
-    summed_loss: float
+    distance: float | None
+    """‖w_t − w_0‖. This and the next belong to the paper's descent, and are None for another."""
+    summed_loss: float | None
     """The training losses of steps 0 to t − 1, added up."""
     gradients: int
     """Gradients computed so far."""

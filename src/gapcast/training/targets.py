@@ -1,10 +1,12 @@
 """What rows should be classified as, and how far a model's outputs are from that."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gapcast.arrays import Floats, Indices
+from gapcast.arrays import Floats, Indices, Singles
 from gapcast.inference.probabilities import count_outputs, log_probabilities, loss_of
 
 
@@ -23,6 +25,14 @@ class Targets:
 
     def log_probabilities(self, outputs: Floats) -> Floats:
         return log_probabilities(outputs, loss_of(self.classes))
+
+    def indicators(self) -> Floats:
+        """What each output's probability should be, (outputs, n)."""
+        return np.asarray(self.labels == np.arange(self.classes)[-self.outputs :, None], np.float64)
+
+    def row_losses(self, outputs: NDArray[Any]) -> Floats:
+        """Each row's log loss, from the (n, outputs) outputs."""
+        return -self.log_probabilities(outputs)[np.arange(len(outputs)), self.labels]
 
     def score_rows(self, outputs: Floats) -> Floats:
         """Each row's log loss, and 1 where it is misclassified: (2, n), from the (n, outputs) outputs."""
@@ -47,3 +57,12 @@ class Targets:
 def balance(labels: Indices, weights: Floats) -> Floats:
     """The weights, scaled so that those of each class add up to 1."""
     return np.asarray(weights / np.bincount(labels, weights).clip(1e-300)[labels])
+
+
+def output_probabilities(outputs: Singles) -> Singles:
+    """For (..., outputs, rows): the sigmoid of a single output, or the softmax of several."""
+    if outputs.shape[-2] == 1:
+        return np.asarray(0.5 + 0.5 * np.tanh(0.5 * outputs))
+    powers = np.exp(outputs - outputs.max(-2, keepdims=True))
+    powers /= powers.sum(-2, keepdims=True)
+    return np.asarray(powers)

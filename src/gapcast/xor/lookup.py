@@ -12,7 +12,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from gapcast.xor.compiling import compiled
+from gapcast.compiling import compiled
 from gapcast.xor.samples import TILE, Stream, fill
 
 LANES = 24

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from gapcast.xor.compiling import compiled
+from gapcast.compiling import compiled
 
 # The streams that one seed gives.
 WEIGHTS, TRAINING, TEST = range(3)

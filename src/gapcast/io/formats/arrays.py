@@ -19,6 +19,8 @@ from gapcast.io.formats.source import ZIP_ERRORS, ReadOptions, Table, check_shap
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 # The stored value, its float64 copy and the copy in a DataFrame.
+# A matrix is a table if it has no more columns than this, or has this share of its cells filled.
+_MOST_DENSE_COLUMNS, _DENSE_SHARE = 1000, 0.1
 CELL_BYTES = 24
 _FEATURES = ("x", "x_train", "train_x", "train_images")
 _LABELS = ("y", "y_train", "train_y", "train_labels", "labels", "label", "target")
@@ -105,3 +107,8 @@ def _pick(names: list[str], usual: tuple[str, ...]) -> str | None:
     """The only name that is a usual one, or else the only name."""
     known = [name for name in names if name.lower() in usual] or names
     return known[0] if len(known) == 1 else None
+
+
+def stays_sparse(rows: int, columns: int, filled: int) -> bool:
+    """Whether a matrix is better read as counts of words are, and not as a table of measurements."""
+    return columns > _MOST_DENSE_COLUMNS and filled < _DENSE_SHARE * rows * columns

@@ -1,4 +1,4 @@
-"""Compile the XOR loops with Numba."""
+"""Compile loops with Numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast

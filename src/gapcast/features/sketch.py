@@ -1,0 +1,25 @@
+"""A few dense features that stand for wide vectors, in the checks for copies, batches and leaks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gapcast.arrays import Floats
+
+_WIDTH = 64
+
+
+def with_sketch(features: Floats, vectors: Mapping[str, Any]) -> Floats:
+    """The features and then a random projection of the sparse `vectors`, in which like rows stay alike."""
+    if not vectors:
+        return features
+    from scipy import sparse
+
+    rng, sketch = np.random.default_rng(0), np.zeros((len(features), _WIDTH))
+    for view, rows in vectors.items():
+        if view != "embedding":
+            size = rows.shape[1]
+            entries = rng.standard_normal(size), rng.integers(_WIDTH, size=size), np.arange(size + 1)
+            sketch += (rows @ sparse.csr_array(entries, (size, _WIDTH))).toarray()
+    return np.column_stack([features, sketch])

@@ -1,0 +1,149 @@
+"""The candidates of the blend. Each left-out run learns its own kernel, from its own rows' labels alone.
+
+The main run takes what the left-out runs learnt together: the mean of their gradients, and all their trees.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from gapcast.arrays import Floats, Indices
+from gapcast.inference.blend import KernelTerm
+from gapcast.inference.kernels import KernelName
+from gapcast.inference.views import DenseView, FeatureMap, SparseView, Views
+from gapcast.kernels.column_weights import feature_weights, squared_gradients
+from gapcast.kernels.forest import Forest, ForestOperator
+from gapcast.kernels.operators import DenseOperator, Operator, SparseOperator, count_landmarks
+from gapcast.kernels.paths import Candidate, Path
+from gapcast.kernels.ramps import ramp_features
+from gapcast.threads import Cores
+from gapcast.training.folds import Folds
+from gapcast.training.targets import Targets
+
+# The root mean square norm of each kernel's centred features. A smaller one makes a smoother kernel.
+_RADIUS: dict[KernelName, float] = {"tangent": 1.0, "laplace": 0.5, "gaussian": 1.05}
+# An indicator is not standardised, or a rare level would outweigh a number. It is scaled by this.
+_INDICATOR_SCALE = 1.4
+# Column weights are learnt again while a round lowers the forecast to this share of the last one.
+_WORTH_A_ROUND, _MOST_ROUNDS = 0.93, 5
+# Sizes of features that differ by rounding alone.
+_NO_SPREAD = 1e-6
+
+
+@dataclass(frozen=True)
+class Search:
+    views: Views
+    columns: Indices
+    """The column of each of the table's features."""
+    targets: Targets
+    folds: Folds
+    seed: int
+    cores: Cores
+    train: Callable[[str, Sequence[Operator]], Path]
+    """From a candidate's name and its runs' kernels."""
+    wanted: Collection[str] | None = None
+    """The candidates of an earlier search, to repeat them on other folds."""
+
+    def candidates(self) -> Iterator[Candidate]:
+        if len(self.columns):
+            yield from self._on_weighted_columns()
+            yield from self._on_trees()
+        vectors = list(self.views.rows.vectors)
+        if len(vectors) + bool(len(self.columns)) > 1:
+            vectors.append("everything")
+        for view in vectors:
+            if view == "embedding":
+                features = self._standardised("embedding", scaled=0)
+                yield self._train("embedding", self._dense("tangent", [features]))
+            else:
+                yield self._train(view, [SparseOperator(cast(SparseView, view), self.views)])
+
+    def _on_weighted_columns(self) -> Iterator[Candidate]:
+        numbers = len(self.views.ranking.knots)
+        values, scores = self._standardised("values", numbers), self._standardised("scores", numbers)
+        variances = values(self.views).var(0, dtype=np.float64)
+        weights, last_loss = [np.ones(len(variances))], np.inf
+        for rounds in range(_MOST_ROUNDS + 1):
+            operators = self._dense("tangent", [_weighted(values, each) for each in weights])
+            candidate = self._train(_tangent_name(rounds), operators)
+            yield candidate
+            squares = self.cores.map(
+                partial(self._squared_gradients, operators, candidate.path, values), range(len(self.folds))
+            )
+            del operators
+            weights = [
+                feature_weights(each, variances, self.columns) for each in (np.mean(squares, 0), *squares)
+            ]
+            loss = candidate.path.losses.min()
+            goes_on = loss < _WORTH_A_ROUND * last_loss
+            if not (goes_on if self.wanted is None else _tangent_name(rounds + 1) in self.wanted):
+                break
+            last_loss = loss
+        yield self._train("laplace", self._dense("laplace", [_weighted(scores, each) for each in weights]))
+
+    def _squared_gradients(
+        self, operators: Sequence[Operator], path: Path, standard: FeatureMap, fold: int
+    ) -> Floats:
+        operator = operators[(fold + 1) % len(operators)]
+        term = replace(operator.term(), coefficients=operator.weights(path.fold_coefficients[fold]))
+        return squared_gradients(cast(KernelTerm, term), standard.scale)
+
+    def _on_trees(self) -> Iterator[Candidate]:
+        ranks, run_weights = self.views.ranks, self.folds.run_weights(self.targets.weights)
+        # A column of many levels is tried more often than a number, but not as often as it has levels.
+        chances = 1 / np.sqrt(np.bincount(self.columns)[self.columns])
+
+        def grow(fold: int) -> tuple[Forest, Indices]:
+            rng = np.random.default_rng([self.seed, fold])
+            forest = Forest.grow(ranks, self.targets, run_weights[fold], chances, rng)
+            return forest, forest.trees.leaves(ranks)
+
+        grown = self.cores.map(grow, range(len(self.folds)))
+        starts = np.cumsum([0, *(len(forest.parent) for forest, _ in grown)])
+        all_leaves = np.concatenate(
+            [leaves + start for (_, leaves), start in zip(grown, starts, strict=False)]
+        )
+        grown.insert(0, (Forest.join([forest for forest, _ in grown]), all_leaves))
+        yield self._train("forest", [ForestOperator(*each) for each in grown])
+        distinct = np.full(ranks.shape[1], 2.0)
+        distinct[: len(self.views.ranking.knots)] = [each.shape[1] for each in self.views.ranking.knots]
+        ramps = [ramp_features(forest, ranks, distinct) for forest, _ in grown]
+        yield self._train("ramps", self._dense("gaussian", ramps))
+
+    def _standardised(self, view: DenseView, scaled: int) -> FeatureMap:
+        """All of a view's features. The first `scaled` get a variance of 1, and a constant one is ignored."""
+        spread = self.views.dense(view).std(0, dtype=np.float64)
+        scale = np.full(len(spread), _INDICATOR_SCALE)
+        scale[:scaled] = 1 / spread[:scaled].clip(_NO_SPREAD)
+        scale[spread <= _NO_SPREAD] = 0
+        unlimited, centre = np.full(len(spread), np.inf, np.float32), np.zeros(len(spread), np.float32)
+        return FeatureMap(view, np.arange(len(spread)), -unlimited, unlimited, centre, np.float32(scale))
+
+    def _dense(self, kernel: KernelName, maps: list[FeatureMap]) -> list[Operator]:
+        """From each run's features, or from one map for all."""
+        rows = len(self.views)
+        seen = [np.arange(rows), *map(np.flatnonzero, self.folds.run_weights(self.targets.weights))]
+        # A landmark is predicted better than a new row, so no run may have one that it is scored on.
+        if len(maps) == 1 and count_landmarks(rows) < rows:
+            maps = maps * len(seen)
+
+        def build(run: int) -> Operator:
+            return DenseOperator(
+                kernel, maps[run].centred(self.views, _RADIUS[kernel]), self.views, seen[run]
+            )
+
+        return self.cores.map(build, range(len(maps)))
+
+    def _train(self, name: str, operators: Sequence[Operator]) -> Candidate:
+        return Candidate.of(name, self.train(name, operators), operators[0])
+
+
+def _tangent_name(rounds: int) -> str:
+    return f"tangent, weights {rounds}" if rounds else "tangent"
+
+
+def _weighted(features: FeatureMap, weights: Floats) -> FeatureMap:
+    return replace(features, scale=(features.scale * weights).astype(np.float32))

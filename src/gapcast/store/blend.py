@@ -1,0 +1,45 @@
+"""The part of format 2 that only the kernel model has: its terms, and the blocks that make its vectors."""
+
+from typing import get_args
+
+from gapcast.features.ranks import Ranks
+from gapcast.features.vectors import EmbeddingBlock, SparseBlock
+from gapcast.inference.blend import BlendFunction, KernelTerm, LinearTerm, TreeTerm
+from gapcast.inference.kernels import KernelName
+from gapcast.inference.trees import Trees
+from gapcast.inference.views import DenseView, FeatureMap, SparseView
+from gapcast.store.codecs import ARRAY, TEXT, WHOLE, one_of, record, sequence, tagged
+
+_FEATURES = record(
+    FeatureMap,
+    {
+        "view": one_of(*get_args(DenseView)),
+        **dict.fromkeys(["source", "low", "high", "centre", "scale"], ARRAY),
+    },
+)
+_TREES = record(Trees, dict.fromkeys(["roots", "feature", "threshold", "first_child"], ARRAY))
+_TERM = {"form": TEXT, "coefficients": ARRAY}
+_TERMS = {
+    "kernel": record(
+        KernelTerm,
+        _TERM | {"kernel": one_of(*get_args(KernelName)), "features": _FEATURES, "landmarks": ARRAY},
+    ),
+    "trees": record(TreeTerm, _TERM | {"trees": _TREES}),
+    "linear": record(LinearTerm, _TERM | {"view": one_of(*get_args(SparseView))}),
+}
+BLEND_FUNCTION = record(
+    BlendFunction,
+    {
+        "ranking": record(Ranks, {"knots": sequence(ARRAY)}),
+        "terms": sequence(tagged("form", _TERMS)),
+        "intercept": ARRAY,
+    },
+)
+
+_BLOCK = {"view": TEXT, "source": WHOLE}
+_SPARSE = record(SparseBlock, _BLOCK | dict.fromkeys(["kept", "typical", "rarity"], ARRAY))
+_EMBEDDING = record(EmbeddingBlock, _BLOCK | {"model": TEXT, "probe": ARRAY})
+VECTOR_BLOCKS = sequence(
+    tagged("view", {"words": _SPARSE, "characters": _SPARSE, "matrix": _SPARSE, "embedding": _EMBEDDING}),
+    tuple,
+)
