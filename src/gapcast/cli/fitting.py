@@ -73,7 +73,8 @@ def _fit(
 ) -> Result:
     classifier, train = CLASSIFIERS[model](**chosen, keep=loaded.keep or None), loaded.train
     started = time.perf_counter()
-    with progress_bar("Training", classifier.steps if isinstance(classifier.steps, int) else None) as on_step:
+    steps = chosen.get("steps")
+    with progress_bar("Training", steps if isinstance(steps, int) else None) as on_step:
         classifier.fit(
             train.features,
             train.labels,

@@ -45,10 +45,10 @@ class LoadedData:
         return notes
 
 
-def load_data(request: DataRequest, seed: int) -> LoadedData:
+def load_data(request: DataRequest, seed: int, model: str) -> LoadedData:
     """Read the training and test rows, and choose the classes and rows that were asked for."""
     images = request.source in IMAGE_SETS
-    loaded = _read_images(request) if images else _read_tables(request)
+    loaded = _read_images(request) if images else _read_tables(request, model)
     train, merged, others = loaded.train, {}, None
     if request.classes is not None:
         sets = train.find_class_sets(request.classes)
@@ -61,6 +61,8 @@ def load_data(request: DataRequest, seed: int) -> LoadedData:
     if loaded.schema and request.test is not None:
         table = read_like(loaded.schema, request.test, replace(request.file, sheet=None))
         test = held_out_rows(table, train.target, train.classes, merged, others)
+        if loaded.schema.is_sparse:
+            test.features.resize(len(test.labels), train.features.shape[1])
     if request.rows is not None:
         train = train.sample(request.rows, seed)
     if images:
@@ -92,9 +94,10 @@ def demo_data() -> LoadedData:
 def read_like(schema: Schema, path: Path, request: FileRequest) -> Table:
     """A later file. Unless told otherwise, it needs a header if the training file had one."""
     header = True if request.header is None and schema.has_header else request.header
-    table = read_table(
-        path, ReadOptions(schema.target, header, request.sheet, request.encoding, labelled=False)
-    )
+    options = ReadOptions(schema.target, header, request.sheet, request.encoding, labelled=False)
+    table = read_table(path, replace(options, sparse="always") if schema.is_sparse else options)
+    if schema.is_sparse and table.sparse is None:
+        raise InputError(f"Training had wide sparse rows, so {path} must be a LIBSVM file.")
     return replace(table, cells=schema.align(table), notes=(*table.notes, *schema.reading_of(table)))
 
 
@@ -109,12 +112,15 @@ def _in_unit_interval(images: Dataset) -> Dataset:
     return replace(images, features=images.features / 255)
 
 
-def _read_tables(request: DataRequest) -> LoadedData:
+def _read_tables(request: DataRequest, model: str) -> LoadedData:
     """The training file alone. The test file's labels can be read only once the classes are chosen."""
     path = Path(request.source)
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give a file of rows, or one of: {', '.join(IMAGE_SETS)}.")
-    table = read_table(path, ReadOptions(request.target, **asdict(request.file)))
+    columns = request.drop, request.keep, request.group, request.group_prefix, request.time
+    may_be_sparse = model == "kernel" and request.target in (None, "label") and not any(columns)
+    options = ReadOptions(request.target, **asdict(request.file))
+    table = read_table(path, replace(options, sparse="if wide") if may_be_sparse else options)
     target = find_target(table, request.target)
     drop, keep = (
         [name for each in typed for name in find_columns(table, each)]

@@ -44,7 +44,13 @@ DataDir = Annotated[
     Path | None, Option(envvar="GAPCAST_DATA_DIR", help="A folder with one subfolder per image set.")
 ]
 
-Model = Annotated[Literal["network", "tangent"], Option(help="The network, or its linearisation.")]
+Model = Annotated[
+    Literal["auto", "kernel", "network", "tangent"],
+    Option(help="auto is the kernel model, or the network if any of its settings is given."),
+]
+TextModel = Annotated[
+    str | None, Option(metavar="NAME|FOLDER", help="A sentence encoder for the kernel model's free text.")
+]
 Activation = Annotated[settings.Activation | None, Option(help="The paper's is softplus.")]
 Steps = Annotated[
     str,

@@ -34,7 +34,8 @@ def predict_file(
     table = read_like(schema_of(result), path, request)
     cells = table.cells
     values = encoder.read(
-        features_for(result, cells), {name: value for name, value in conventions.items() if value != "auto"}
+        features_for(result, cells if table.sparse is None else table.sparse),
+        {name: value for name, value in conventions.items() if value != "auto"},
     )
     probabilities = np.exp(predictor.log_probabilities(values))
     best, labels = probabilities.argmax(1), _labels(result)

@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from gapcast.result import Result, TrainedLayers
+from gapcast.result import Result, TrainedBlend, TrainedLayers
 from gapcast.result.notes import fit_notes
-from gapcast.theory.gap import GapFormulas
+from gapcast.settings import Architecture
+from gapcast.theory.gap import gap_bounds
 
 
 def collect_results(result: Result) -> dict[str, Any]:
     """For a fit that the command line made."""
     source, model, columns, returned = result.source, result.model, result.columns, result.returned
     assert source
-    assert isinstance(model, TrainedLayers)
     history = result.history.to_dict("records")
     measures = {name: value for name, value in returned.items() if not name.startswith(("forecast", "step"))}
-    bounds = GapFormulas.of_result(result).bounds(returned["summed_loss"], returned["train_loss"])
+    architecture = model.architecture._asdict() if isinstance(model, TrainedLayers) else {}
     return {
         "data": source.name,
         "target": source.target,
         "rows": len(result.sample.input_labels),
-        "features": int(columns["used"].sum()),
+        "features": result.transformation.encoder.schema.sparse_width or int(columns["used"].sum()),
         "classes": result.classes.tolist(),
         "class_counts": np.bincount(result.sample.input_labels).tolist(),
         "columns": dict(zip(columns["column"], columns["kind"], strict=True)),
@@ -34,7 +34,8 @@ def collect_results(result: Result) -> dict[str, Any]:
         "test_rows": result.held_out.rows if result.held_out else 0,
         "notes": [*source.notes, *fit_notes(result)],
         "model": model.name,
-        **model.architecture._asdict(),
+        **{name: architecture.get(name) for name in Architecture._fields},
+        "candidates": model.candidates.to_dict("records") if isinstance(model, TrainedBlend) else None,
         **{
             name: getattr(result.settings, name)
             for name in ("scaling", "solver", "class_weight", "random_state")
@@ -43,9 +44,10 @@ def collect_results(result: Result) -> dict[str, Any]:
         "lipschitz": result.descent.lipschitz,
         "steps": result.descent.steps,
         "stop_reason": result.descent.stop_reason,
+        **dict.fromkeys(["distance", "summed_loss", "gap_bound"]),
         **measures,
         "gradients": history[-1]["gradients"],
         "forecast": asdict(result.forecast) if result.forecast else None,
-        "bounds": list(map(asdict, bounds)),
+        "bounds": list(map(asdict, gap_bounds(result))),
         "history": history,
     }

@@ -28,8 +28,9 @@ def print_summary(results: Results, scores: pd.DataFrame) -> None:
     console = plain_console()
     console.print(_scores(results, scores))
     console.print(_facts(results))
-    console.print(_curves(results))
-    console.print(_bounds(results))
+    if not results["candidates"]:
+        console.print(_curves(results))
+        console.print(_bounds(results))
     print_path("\nSaved run", results["out"])
     if results["report"]:
         print_path("Report", results["report"])
@@ -52,6 +53,29 @@ def _facts(results: Results) -> Table:
         ("Data", "{data}: {features:,} columns used, target column {target!r}".format_map(results)),
         ("Classes", listing(classes)),
         *(("Note", note) for note in results["notes"]),
+        *_model_facts(results),
+    ]
+    if forecast := results["forecast"]:
+        choice = "choosing the blend" if results["candidates"] else "picking the lowest"
+        picking = f"; {forecast['optimism']:.4f} added for {choice}" if forecast["optimism"] >= 5e-5 else ""
+        facts.append(("Forecast", "{method}, {folds} folds".format_map(forecast) + picking))
+    table = Table.grid(padding=(0, 2))
+    for name, fact in facts:
+        table.add_row(name, printable(fact))
+    return table
+
+
+def _model_facts(results: Results) -> list[tuple[str, str]]:
+    if candidates := results["candidates"]:
+        used = sorted(
+            (each for each in candidates if each["weight"] >= 0.005), key=lambda each: -each["weight"]
+        )
+        blend = "; ".join(map("{candidate} {weight:.2f}".format_map, used)) or "the class shares alone"
+        return [
+            ("Model", f"kernel, a blend of: {blend}"),
+            ("Training", "{gradients:,} gradients in {seconds:.1f} s".format_map(results)),
+        ]
+    return [
         (
             "Model",
             "{model}, width {width}, depth {depth}, {activation}, scaling {scaling}".format_map(results),
@@ -62,17 +86,6 @@ def _facts(results: Results) -> Table:
         ),
         ("Solver", "{solver}: {gradients:,} gradients in {seconds:.1f} s".format_map(results)),
     ]
-    if forecast := results["forecast"]:
-        picking = (
-            f"; {forecast['optimism']:.4f} added for picking the lowest"
-            if forecast["optimism"] >= 5e-5
-            else ""
-        )
-        facts.append(("Forecast", "{method}, {folds} folds".format_map(forecast) + picking))
-    table = Table.grid(padding=(0, 2))
-    for name, fact in facts:
-        table.add_row(name, printable(fact))
-    return table
 
 
 def _curves(results: Results) -> Table:

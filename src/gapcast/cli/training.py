@@ -1,14 +1,14 @@
 """The commands that train on the user's data. Heavy modules load inside them, so that help is instant."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from gapcast import settings
 from gapcast.cli import options
 from gapcast.cli.destination import Destination, refuse_to_replace_data
+from gapcast.cli.models import choose_model
 from gapcast.cli.refusal import one_message
 from gapcast.cli.request import DataRequest
 from gapcast.cli.typed import number, numbers, read_config
@@ -18,20 +18,10 @@ from gapcast.store.paths import check_writable
 
 _NUMBER = "N|auto"
 _LIST = "N,N,..."
-_AS_TYPED = (
-    "solver",
-    "scaling",
-    "initial_output",
-    "class_weight",
-    "independent",
-    "decimal",
-    "date_order",
-    "dtype",
-    "device",
-)
 
 
 def fit(
+    context: Context,
     data: options.Data,
     target: options.Target = None,
     classes: options.Classes = None,
@@ -49,7 +39,8 @@ def fit(
     decimal: options.Decimal = "auto",
     date_order: options.DateOrder = "auto",
     data_dir: options.DataDir = None,
-    model: options.Model = "network",
+    model: options.Model = "auto",
+    text_model: options.TextModel = None,
     width: Annotated[str, Option(metavar=_NUMBER, help="Units in each hidden layer.")] = "auto",
     depth: Annotated[str, Option(metavar=_NUMBER, help="Hidden layers.")] = "auto",
     activation: options.Activation = None,
@@ -76,27 +67,25 @@ def fit(
     ] = settings.SAVE_EVERY,
     as_json: options.Json = False,
 ) -> None:
-    """Train on DATA, save the run, and report the forecast, the curves and the paper's bound."""
+    """Train on DATA, save the run, and report how well it will do on new rows."""
     given = dict(locals())
-    chosen = _settings(given) | {
-        "width": number(width),
-        "depth": number(depth),
-        "step_size": number(step_size),
-        "checkpoints": None if checkpoints is None else list(map(number, checkpoints.split(","))),
-        "random_state": random_state,
-    }
     destination = Destination(out, overwrite, resume, report)
     with one_message("Interrupted. Repeat the command with --resume to go on from the last save."):
+        kind, chosen = choose_model(context, given)
+        if kind != "kernel":
+            chosen |= {name: number(given[name]) for name in ("width", "depth", "step_size")}
+            chosen["checkpoints"] = None if checkpoints is None else list(map(number, checkpoints.split(",")))
         destination.check(Path(data), test)
         from gapcast.cli.loading import load_data
 
-        loaded = load_data(DataRequest.of(given), random_state)
+        loaded = load_data(DataRequest.of(given), random_state, kind)
         from gapcast.cli.fitting import fit_and_save
 
-        fit_and_save(loaded, model, chosen, destination, save_every, as_json)
+        fit_and_save(loaded, kind, chosen | {"random_state": random_state}, destination, save_every, as_json)
 
 
 def sweep(
+    context: Context,
     data: options.Data,
     config: Annotated[
         Path | None, Option(callback=read_config, is_eager=True, help="A TOML file of DATA and any options.")
@@ -127,7 +116,8 @@ def sweep(
     decimal: options.Decimal = "auto",
     date_order: options.DateOrder = "auto",
     data_dir: options.DataDir = None,
-    model: options.Model = "network",
+    model: options.Model = "auto",
+    text_model: options.TextModel = None,
     activation: options.Activation = None,
     steps: options.Steps = "auto",
     solver: options.Solver = "fast",
@@ -150,6 +140,7 @@ def sweep(
     with one_message("Interrupted. Repeat the command to go on; finished cells are kept."):
         if data.lower().endswith(".toml"):
             raise InputError(f"DATA is the file of rows. Give a file of options as --config {data}.")
+        kind, chosen = choose_model(context, given)
         grid = {
             axis: numbers(f"--{axis.replace('_', '-')}", given[axis]) for axis in settings.AXES if given[axis]
         }
@@ -158,11 +149,11 @@ def sweep(
             refuse_to_replace_data(out, (cells.MANIFEST, cells.TABLE, cells.PLOT), Path(data), test)
         from gapcast.cli.loading import load_data
 
-        loaded = load_data(DataRequest.of(given | {"rows": None}), seed=0)
+        loaded = load_data(DataRequest.of(given | {"rows": None}), seed=0, model=kind)
         from gapcast.cli.sweeping import run_sweep
 
         how = {name: given[name] for name in ("overwrite", "jobs", "threads", "scheduler")}
-        run_sweep(loaded, model, _settings(given), grid, out, how, as_json)
+        run_sweep(loaded, kind, chosen, grid, out, how, as_json)
 
 
 def demo(
@@ -175,14 +166,4 @@ def demo(
         from gapcast.cli.fitting import fit_and_save
         from gapcast.cli.loading import demo_data
 
-        fit_and_save(demo_data(), "network", {}, destination, settings.SAVE_EVERY, as_json)
-
-
-def _settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the estimator that `fit` and `sweep` take alike."""
-    return {name: given[name] for name in _AS_TYPED} | {
-        "activation": given["activation"] or "auto",
-        "steps": number(given["steps"]),
-        "forecast": None if given["forecast"] == "none" else given["forecast"],
-        "folds": number(given["folds"]),
-    }
+        fit_and_save(demo_data(), "kernel", {}, destination, settings.SAVE_EVERY, as_json)

@@ -22,7 +22,7 @@ class Dataset:
 
     Attributes
     ----------
-    features : DataFrame or ndarray
+    features : DataFrame, ndarray or sparse matrix
     labels : ndarray of shape (rows,)
     target : str
         The name of the label column.
@@ -156,7 +156,7 @@ class Dataset:
         lines = self.row_names(rows)
         return replace(
             self,
-            features=self.features.take(rows, axis=0),
+            features=getattr(self.features, "iloc", self.features)[rows],
             labels=self.labels[rows],
             groups=groups,
             lines=lines,

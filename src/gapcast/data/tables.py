@@ -35,6 +35,11 @@ class Schema:
     target: str | None
     has_header: bool
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the features were a sparse matrix, whose columns have no names."""
+        return set(self.names) <= {self.target}
+
     def reading_of(self, table: Table) -> list[str]:
         """A note for a file whose width alone says that it lacks the label."""
         by_width = (
@@ -50,6 +55,8 @@ class Schema:
         """The table's cells under the training file's names."""
         cells = table.cells
         features = [name for name in self.names if name != self.target]
+        if table.sparse is not None:
+            return cells
         if table.omits_zeros:
             return align_libsvm(table, features, self.target)
         if not self.has_header and table.has_header and cells.columns[0] == UNNAMED_INDEX:
@@ -104,7 +111,7 @@ def find_target(table: Table, typed: str | None) -> str:
             f"{table.path} has no labels. An npz file needs an array y, and an idx file of images needs its "
             "file of labels beside it."
         )
-    if table.cells.shape[1] < 2:
+    if table.cells.shape[1] < 2 and table.sparse is None:
         raise InputError(f"{table.path} needs two or more columns: the label, and something to learn from.")
     target = find_column(table, typed) if typed is not None else table.label or table.cells.columns[-1]
     name = re.sub(r" \(\d+\)$", "", target)
@@ -195,8 +202,9 @@ def _dataset(
     if not has_label.all():
         unlabelled = int(cells[~has_label].notna().any(axis=1).sum())
         cells = cells[has_label]
-    _refuse_rows_that_are_no_data(cells, target)
-    features = cells.drop(columns=list({target, *drop}))
+    if table.sparse is None:
+        _refuse_rows_that_are_no_data(cells, target)
+    features = cells.drop(columns=list({target, *drop})) if table.sparse is None else table.sparse[has_label]
     if not features.shape[1]:
         raise InputError(f"{table.path} has no column to learn from.")
     if unlabelled:

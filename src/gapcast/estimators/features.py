@@ -48,7 +48,7 @@ def fit_encoder(
         encoder, values = Encoder.fit_frame(X, keep, as_given, conventions(estimator), vectors)
     else:
         X, y = validate_data(estimator, X, y, **_MATRIX)
-        if vectors and sparse.issparse(X) and stays_sparse(*X.shape, X.nnz):
+        if vectors and sparse.issparse(X) and stays_sparse(X.shape[0], X.shape[1], X.nnz):
             return *Encoder.fit_sparse(X), y
         _check_shape(*X.shape)
         values = Values(Values(X).dense())

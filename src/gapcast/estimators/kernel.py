@@ -33,7 +33,7 @@ class KernelClassifier(DescentClassifier):
         such as "sentence-transformers/all-MiniLM-L6-v2", or a folder. It needs gapcast's extra "text", and
         a saved run needs the same encoder to predict.
     folds : int or "auto", default="auto"
-        How many left-out runs to make, from 2 to 50. "auto" is 10 for up to 400 rows, and otherwise 5.
+        How many left-out runs to make, from 2 to 50. "auto" is 10 where rows are few, and otherwise 5.
     keep : list of str, optional
         Columns of a DataFrame to use as categories though they look like identifiers or free text.
     {data_settings}

@@ -1,6 +1,6 @@
 """Vectors for what is no column of a table: a free text, or a row of a wide sparse matrix.
 
-SciPy, scikit-learn and a sentence encoder are imported only here and on use, so that other models start quickly.
+SciPy, scikit-learn and a sentence encoder are imported on use, so that other models predict without them.
 """
 
 import unicodedata
@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gapcast.arrays import Indices, Singles
+from gapcast.arrays import Floats, Indices, Singles
 from gapcast.errors import InputError
 
 # Pieces of text are hashed, so that no vocabulary is saved. With so many buckets, few of them collide.
@@ -40,7 +40,7 @@ class SparseBlock:
     """Its place in `Values.unstructured`."""
     kept: Indices
     """The buckets, or the matrix's columns, that training saw."""
-    typical: Singles
+    typical: Floats
     """The mean size of each one's entries, as a matrix's columns may have any unit."""
     rarity: Singles
 
@@ -52,18 +52,21 @@ class SparseBlock:
         typical = np.bincount(place, abs(counts.data)) / rows_with if view == "matrix" else np.ones(len(seen))
         rarity = (1 + np.log((1 + counts.shape[0]) / (1 + rows_with))) ** _RARITY_POWER[view]
         kept = np.sort(np.argsort(-rows_with, kind="stable")[:_MOST_FEATURES])
-        block = cls(view, source, seen[kept], np.float32(typical[kept]), np.float32(rarity[kept]))
+        block = cls(view, source, seen[kept], typical[kept], rarity[kept].astype(np.float32))
         return block, block._weigh(counts)
 
     def __call__(self, cells: Any) -> Any:
         return self._weigh(_count(self.view, cells))
 
     def _weigh(self, counts: Any) -> Any:
-        vectors = counts[:, self.kept]
-        values = np.arcsinh(vectors.data / self.typical[vectors.indices]) * self.rarity[vectors.indices]
-        row = np.repeat(np.arange(vectors.shape[0]), np.diff(vectors.indptr))
-        vectors.data = (values / np.sqrt(np.bincount(row, values**2))[row].clip(1e-300)).astype(np.float32)
-        return vectors
+        from scipy import sparse
+
+        place = self.kept.searchsorted(counts.indices)
+        known = np.append(self.kept, -1)[place] == counts.indices
+        row, place = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))[known], place[known]
+        values = np.arcsinh(counts.data[known] / self.typical[place]) * self.rarity[place]
+        values /= np.sqrt(np.bincount(row, values**2))[row].clip(1e-300)
+        return sparse.csr_array((np.float32(values), (row, place)), (counts.shape[0], len(self.kept)))
 
 
 def _count(view: str, cells: Any) -> Any:

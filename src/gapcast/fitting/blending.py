@@ -36,7 +36,7 @@ class Choice:
     def blend(self, values: Sequence[Singles], checkpoint: int | None = None) -> Floats:
         """Of each candidate's `values`, (checkpoints, ...). A candidate waits at its stop for the others."""
         reached = self.stops if checkpoint is None else np.minimum(self.stops, checkpoint)
-        blended = values[0][0].astype(np.float64)
+        blended: Floats = values[0][0].astype(np.float64)
         for each, at, weight in zip(values, reached, self.weights, strict=True):
             if weight:
                 blended += weight * (each[at] - each[0])

@@ -1,4 +1,4 @@
-"""Learners that take the paper's descent: which descents a fit makes, and where an interrupted one takes up."""
+"""Learners that take the paper's descent: which descents they make, and where an interrupted one takes up."""
 
 import math
 from abc import abstractmethod

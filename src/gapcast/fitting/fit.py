@@ -44,8 +44,10 @@ def fit(problem: Problem, make_learner: MakeLearner, chosen: Settings, progress:
     suspicions = [] if chosen.independent else screen.suspicions()
     extra, test = [each.folds for each in suspicions] if folds else [], problem.test
     journal = _open_journal(problem, chosen, learner, [folds, *extra] if folds else [], progress)
-    on_test = (test.values, problem.labels.test_targets(test.codes)) if test else (None, None)
-    outcome = learner.train(Plan(folds, extra, *on_test, journal, progress.on_step))
+    test_targets = problem.labels.test_targets(test.codes) if test else None
+    outcome = learner.train(
+        Plan(folds, extra, test.values if test else None, test_targets, journal, progress.on_step)
+    )
     trained, descent, log = outcome.model, outcome.descent, outcome.log
 
     findings = judge(suspicions, outcome, rows.families) if folds else []

@@ -30,8 +30,10 @@ from gapcast.training.folds import Folds
 from gapcast.training.stages import Stage
 from gapcast.training.targets import Targets
 
-# With few rows the learning curve is steep, and kernels are cheap enough for more folds.
-_ROWS_FOR_TEN_FOLDS = 400
+# With few rows, or few of each class, the learning curve is steep, and five folds forecast too high a loss.
+_ROWS_FOR_TEN_FOLDS, _ROWS_OF_A_CLASS = 400, 150
+# Past this, ten kernel matrices would cost more than the forecast gains.
+_MOST_ROWS_FOR_TEN = 2500
 # Arrays of one number for each row and output: those that a run's descent holds, and all candidates' paths.
 _OUTPUTS_HELD, _OUTPUTS_KEPT = 20, 300
 # Test rows are scored at every checkpoint, so many at a time.
@@ -59,7 +61,11 @@ class KernelLearner(Learner):
         self._transformation, self._seed = transformation, int(rng.integers(2**31))
 
     def default_folds(self) -> int:
-        return 10 if len(self.rows) <= _ROWS_FOR_TEN_FOLDS else 5
+        rows = len(self.rows)
+        few = rows <= _ROWS_FOR_TEN_FOLDS or rows <= min(
+            _ROWS_OF_A_CLASS * self.targets.classes, _MOST_ROWS_FOR_TEN
+        )
+        return 10 if few else 5
 
     def train(self, plan: Plan) -> Trained:
         folds = plan.folds

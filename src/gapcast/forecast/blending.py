@@ -1,7 +1,7 @@
 """Weigh candidates by their left-out outputs.
 
-The blend is the start, which predicts the class shares, plus each candidate's departure from it times a weight.
-Weights are not negative. They need not add up to 1, so the blend also calibrates its probabilities.
+The blend is the start, which predicts the class shares, plus each candidate's departure from it times a
+weight. Weights are not negative. They need not add up to 1, so the blend also calibrates its probabilities.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ _TOLERANCE, _MOST_STEPS = 0.02, 30
 def blend_weights(
     start: Singles, departures: Singles, targets: Targets, guess: Floats | None = None
 ) -> Floats:
-    """The weights of lowest loss, from `start`, (outputs, rows), and `departures`, (candidates, outputs, rows)."""
+    """The weights of lowest loss. `start` is (outputs, rows), and so is each candidate's departure."""
     count, wanted = len(departures), targets.indicators().astype(np.float32)
     flat, row_weights = departures.reshape(count, -1), targets.weights.astype(np.float32)
     equal = np.full(count, 1 / count)

@@ -80,4 +80,7 @@ class BlendFunction:
 
     def __call__(self, rows: ScaledRows) -> Floats:
         views = Views(rows, self.ranking)
-        return sum((term(views) for term in self.terms), np.tile(self.intercept, (len(views), 1)))
+        outputs = np.tile(self.intercept, (len(views), 1))
+        for term in self.terms:
+            outputs += term(views)
+        return outputs

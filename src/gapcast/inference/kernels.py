@@ -36,9 +36,9 @@ class Kernel(ABC):
     def _finish(self, products: Singles) -> None:
         """Turn inner products into the kernel's values, in place."""
 
-    def matrix(self, rows: Singles, landmarks: Singles) -> Singles:
+    def matrix(self, rows: Singles, landmarks: Singles, out: Singles | None = None) -> Singles:
         """(rows, landmarks), from both as they were lifted."""
-        values = np.empty((len(rows), landmarks.shape[1]), np.float32)
+        values = np.empty((len(rows), landmarks.shape[1]), np.float32) if out is None else out
         for start in range(0, len(rows), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
             self._finish(np.matmul(rows[block], landmarks, out=values[block]))

@@ -88,7 +88,7 @@ def _with_leading_minus(cells: Text) -> Text:
         cells = pc.replace_substring(cells, dash, "-")
     if any_holds(cells, "("):
         cells = pc.replace_substring_regex(cells, r"^([^\d(]*)\( *([^()]*[^() ]) *\)(\D*)$", r"-\1\2\3")
-    if any_holds(cells, "-"):
+    if matches(cells, r"\d\D*-\D*$").any():
         cells = pc.replace_substring_regex(cells, r"^([^-]*\d[^-\d]*?) *-([^-\d\pL]*)$", r"-\1\2")
     return cells
 
@@ -98,6 +98,9 @@ def _find_unit(cells: Text) -> str:
     for sign in ("%", *CURRENCIES):
         if any_holds(cells, sign):
             return sign
+    # The pattern below takes 10 ms to compile, and most columns that reach here are categories.
+    if not matches(cells.drop_null(), r"^[-+]?[\d., ]*\d").all():
+        return ""
     # A word after only some numbers may change them: 1.5k, 3+.
     endings = pc.extract_regex(cells.drop_null(), r"^[-+]?[\d., ]*\d ?(?P<unit>[\pL°][\pL/°]{0,11}[23]?)$")
     if endings.null_count:

@@ -27,7 +27,9 @@ def squared_gradients(term: KernelTerm, standard_scale: Singles) -> Floats:
     probes = landmarks[:_PROBES]
     cosines = probes @ landmarks.T
     # Each probe takes a random mix of the outputs. In the mean that is their sum, at the cost of one.
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (len(probes), term.coefficients.shape[1]))
+    signs = np.random.default_rng(0).choice(
+        np.array([-1, 1], np.float32), (len(probes), term.coefficients.shape[1])
+    )
     pulls = kernel.slope(cosines) * np.dot(signs, term.coefficients.T)
     pulls[cosines > 1 - 1e-4] = 0
     # A row has norm 1, so only the part across it counts. Its last coordinate is 1 over its former norm.

@@ -15,6 +15,8 @@ from gapcast.training.targets import Targets
 
 # Few trees that see most rows and try many features find sharp thresholds. The other kernels are smooth.
 _TREES, _ROW_SHARE, _TRIES_FOR_ROOT = 10, 0.85, 4
+# A feature with the highest chance has so many cards in the deck that features are drawn from.
+_CARDS = 16
 # More rows than this place a cut no better, at this depth.
 _MOST_ROWS = 20_000
 # A class counts in a cut by its share to this power, so that rare ones get cuts too.
@@ -37,9 +39,10 @@ class Forest:
     def grow(
         cls, ranks: Singles, targets: Targets, weights: Floats, chances: Floats, rng: np.random.Generator
     ) -> "Forest":
-        """On the rows that have `weights`. Features are tried by their `chances`."""
+        """On the rows that have `weights`. Features are tried by their `chances`, of at most 1."""
         single, features = weights.astype(np.float32), np.ascontiguousarray(ranks.T)
-        seen, cumulative = np.flatnonzero(single > 0), chances.cumsum() / chances.sum()
+        seen = np.flatnonzero(single > 0)
+        deck = np.repeat(np.arange(len(chances)), np.ceil(_CARDS * chances).astype(np.intp))
         emphasis = (np.bincount(targets.labels, weights, targets.classes) + 1) ** _CLASS_POWER
         tries = min(len(features), round(_TRIES_FOR_ROOT * math.sqrt(len(features))))
         forests = []
@@ -51,7 +54,7 @@ class Forest:
                 targets.labels,
                 single,
                 emphasis.astype(np.float32),
-                cumulative,
+                deck,
                 tries,
                 int(rng.integers(2**31)),
             )
@@ -73,7 +76,7 @@ class Forest:
 
 
 class ForestOperator(Operator):
-    """K = L P D Pᵀ Lᵀ: L marks each row's leaves, P each node's path from its root, and D weighs the nodes."""
+    """K = L P D Pᵀ Lᵀ: L marks each row's leaves, P each leaf's path, and D weighs the nodes."""
 
     def __init__(self, forest: Forest, leaves: Indices) -> None:
         """`leaves` are the training rows', (trees, rows)."""
@@ -99,7 +102,7 @@ class ForestOperator(Operator):
 
 
 def _paths(parent: Indices) -> sparse.csr_array:
-    """(nodes, nodes): for each leaf, itself and the nodes above it. All rows share a root, so it is left out."""
+    """(nodes, nodes): for each leaf, itself and the nodes above it but the root, which all rows share."""
     leaves = np.setdiff1d(np.flatnonzero(parent >= 0), parent)
     pairs, above = [np.zeros((2, 0), np.intp)], leaves
     while len(leaves):

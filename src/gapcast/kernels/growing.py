@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gapcast.arrays import Floats, Indices, Singles
+from gapcast.arrays import Indices, Singles
 from gapcast.compiling import compiled
 
 DEEPEST = 10
@@ -13,6 +13,8 @@ DEEPEST = 10
 _COARSE_BINS, _FINE_BINS = 24, 1024
 # A feature that is constant within a node does not count as tried, up to so many times as many draws.
 _DRAWS_PER_TRY = 4
+# Among many features, one would split a few rows perfectly by chance. So a small node tries fewer.
+_ROWS_PER_TRY, _FEWEST_TRIES = 2, 6
 
 
 @compiled
@@ -21,7 +23,7 @@ def _best_cut(
 ) -> tuple[float, float]:
     """The purity after the best cut of one feature's `values`, and that cut.
 
-    Purity is Gini's: over both sides, Σ_class emphasis · weight² / the side's weight. It is −1 for a constant.
+    Purity is Gini's: over both sides, Σ_class emphasis · weight² / the side's weight. A constant gives −1.
     `bins` is room for a histogram: a weight for each class, and then a mark that the bin has rows.
     """
     low, high = values[0], values[0]
@@ -32,12 +34,11 @@ def _best_cut(
     classes, scale = len(totals), np.float32((len(bins) - 0.01) / (high - low))
     bins[:] = 0
     for row in range(len(values)):
-        above_low = values[row] - low
-        at = min(np.uint32(above_low * scale), np.uint32(len(bins) - 1))
-        bins[at, np.uint32(labels[row])] += weights[row]
-        bins[at, classes] = 1
-    best, cut, whole, left_weight = 0.0, 0, totals.sum(), np.float32(0)
-    last = -1
+        # An unsigned index spares the check for a negative one.
+        place = min(np.uint32((values[row] - low) * scale), np.uint32(len(bins) - 1))
+        bins[place, np.uint32(labels[row])] += weights[row]
+        bins[place, classes] = 1
+    best, cut, last, whole = 0.0, 0, -1, totals.sum()
     for at in range(len(bins) - 1):
         if not bins[at, classes]:
             continue
@@ -77,13 +78,13 @@ def grow_tree(
     labels: Indices,
     weights: Singles,
     emphasis: Singles,
-    chances: Floats,
+    deck: Indices,
     tries: int,
     seed: int,
 ) -> tuple[NDArray[Any], ...]:
     """One tree on `rows`, which it reorders. `ranks` is (features, all rows).
 
-    Each node tries about `tries` features, drawn by the cumulative `chances`. `emphasis` weighs the classes.
+    Each node tries about `tries` features, drawn from a `deck` of them. `emphasis` weighs the classes.
     Returns each node's feature, threshold, first child, parent, share of the rows and gain in purity.
     """
     # Numba's generator belongs to the thread, and is apart from NumPy's.
@@ -105,10 +106,11 @@ def grow_tree(
         before = (emphasis * totals * totals).sum() / totals.sum()
         best, chosen, tried, values = before * (1 + 1e-5), -1, 0, np.empty(len(own), np.float32)
         coarse = bins[: min(_COARSE_BINS, len(own) + 1)]
-        for _ in range(_DRAWS_PER_TRY * tries):
-            if tried == tries:
+        own_tries = min(tries, max(_FEWEST_TRIES, len(own) // _ROWS_PER_TRY))
+        for _ in range(_DRAWS_PER_TRY * own_tries):
+            if tried == own_tries:
                 break
-            drawn = min(np.searchsorted(chances, np.random.random()), len(ranks) - 1)  # noqa: NPY002
+            drawn = deck[int(np.random.random() * len(deck))]  # noqa: NPY002
             if last_tried[drawn] == node:
                 tried += 1
                 continue

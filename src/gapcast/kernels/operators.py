@@ -47,13 +47,20 @@ class DenseOperator(Operator):
     The inverse preconditions the landmarks' coefficients, so that descent follows the whole kernel's path.
     """
 
-    def __init__(self, kernel: KernelName, features: FeatureMap, views: Views, seen: Indices) -> None:
-        """`seen` are the rows that the run trains on. They are in random order, so the first are landmarks."""
+    def __init__(
+        self, kernel: KernelName, features: FeatureMap, views: Views, seen: Indices, room: Singles
+    ) -> None:
+        """`seen` are the rows that the run trains on. They are in random order, so the first are landmarks.
+
+        The matrix is written into `room`, (most landmarks, rows).
+        """
         self._name, self._features, form = kernel, features, KERNELS[kernel]
         rows = features(views)
-        self._chosen = seen[: count_landmarks(len(rows))]
+        self._chosen = seen[: len(room)]
         self._landmarks = np.ascontiguousarray(rows[self._chosen])
-        self._matrix = form.matrix(form.lift_rows(self._landmarks), form.lift_landmarks(rows))
+        self._matrix = form.matrix(
+            form.lift_rows(self._landmarks), form.lift_landmarks(rows), room[: len(self._chosen)]
+        )
         self._factor = None
         if len(self._chosen) < len(seen):
             among = self._matrix[:, self._chosen]

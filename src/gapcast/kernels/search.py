@@ -5,12 +5,12 @@ The main run takes what the left-out runs learnt together: the mean of their gra
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
 
-from gapcast.arrays import Floats, Indices
+from gapcast.arrays import Floats, Indices, Singles
 from gapcast.inference.blend import KernelTerm
 from gapcast.inference.kernels import KernelName
 from gapcast.inference.views import DenseView, FeatureMap, SparseView, Views
@@ -73,7 +73,6 @@ class Search:
             squares = self.cores.map(
                 partial(self._squared_gradients, operators, candidate.path, values), range(len(self.folds))
             )
-            del operators
             weights = [
                 feature_weights(each, variances, self.columns) for each in (np.mean(squares, 0), *squares)
             ]
@@ -120,11 +119,13 @@ class Search:
         scale[:scaled] = 1 / spread[:scaled].clip(_NO_SPREAD)
         scale[spread <= _NO_SPREAD] = 0
         unlimited, centre = np.full(len(spread), np.inf, np.float32), np.zeros(len(spread), np.float32)
-        return FeatureMap(view, np.arange(len(spread)), -unlimited, unlimited, centre, np.float32(scale))
+        return FeatureMap(
+            view, np.arange(len(spread)), -unlimited, unlimited, centre, scale.astype(np.float32)
+        )
 
     def _dense(self, kernel: KernelName, maps: list[FeatureMap]) -> list[Operator]:
         """From each run's features, or from one map for all."""
-        rows = len(self.views)
+        rows, room = len(self.views), self._room
         seen = [np.arange(rows), *map(np.flatnonzero, self.folds.run_weights(self.targets.weights))]
         # A landmark is predicted better than a new row, so no run may have one that it is scored on.
         if len(maps) == 1 and count_landmarks(rows) < rows:
@@ -132,10 +133,16 @@ class Search:
 
         def build(run: int) -> Operator:
             return DenseOperator(
-                kernel, maps[run].centred(self.views, _RADIUS[kernel]), self.views, seen[run]
+                kernel, maps[run].centred(self.views, _RADIUS[kernel]), self.views, seen[run], room[run]
             )
 
         return self.cores.map(build, range(len(maps)))
+
+    @cached_property
+    def _room(self) -> Singles:
+        """Each candidate's matrices replace the last one's, since fresh memory is slow to map."""
+        rows = len(self.views)
+        return np.empty((1 + len(self.folds), count_landmarks(rows), rows), np.float32)
 
     def _train(self, name: str, operators: Sequence[Operator]) -> Candidate:
         return Candidate.of(name, self.train(name, operators), operators[0])

@@ -163,11 +163,10 @@ def plot_gap(run: Any, ax: Axes | None = None) -> Axes:
 
 @own_style()
 def save_curves(run: Any, title: str, path: Path) -> None:
-    figure = new_figure(10, 7.5)
+    plots = [plot_loss, plot_error, *([plot_distance, plot_gap] if "distance" in history_of(run) else [])]
+    figure = new_figure(10, 3.75 * len(plots) / 2)
     figure.suptitle(printable(title), parse_math=False)
-    for plot, ax in zip(
-        [plot_loss, plot_error, plot_distance, plot_gap], figure.subplots(2, 2).ravel(), strict=True
-    ):
+    for plot, ax in zip(plots, figure.subplots(len(plots) // 2, 2).ravel(), strict=True):
         plot(run, ax)
     save_figure(figure, path)
 

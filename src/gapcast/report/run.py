@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from gapcast import plots
 from gapcast.plots.style import new_figure, own_style
 from gapcast.report.pages import embed, render
-from gapcast.result import Result, TrainedLayers
+from gapcast.result import Result, TrainedBlend, TrainedLayers
 from gapcast.result.notes import fit_notes, warnings_of
 from gapcast.result.summary import score_table
 from gapcast.store.paths import user_path
@@ -19,6 +19,16 @@ from gapcast.store.staging import write_files
 from gapcast.theory.audit import Audit
 
 _SUSPECTS = 15
+_KERNEL_SETTINGS = (
+    "class_weight",
+    "date_order",
+    "decimal",
+    "folds",
+    "independent",
+    "keep",
+    "random_state",
+    "text_model",
+)
 # Up to here the audit takes a second or two.
 _QUICK_WORK, _QUICK_ROWS = 3e8, 3000
 
@@ -50,6 +60,8 @@ def write_report(classifier: Any, path: str | PathLike[str]) -> None:
 
 def quick_audit(result: Result, device: str) -> Audit:
     """The whole audit if it takes no more than seconds, and otherwise one that measures nothing further."""
+    if isinstance(result.model, TrainedBlend):
+        return Audit(result, device)
     rows, parameters = len(result.sample.inputs), sum(layer.size for layer in result.model.initial_weights)
     is_quick = rows <= _QUICK_ROWS and rows * parameters <= _QUICK_WORK
     return Audit(result, device, skip="" if is_quick else "`gapcast report` adds the whole audit.")
@@ -59,18 +71,17 @@ def quick_audit(result: Result, device: str) -> Audit:
 def render_report(audit: Audit) -> bytes:
     result, bounds = audit.result, audit.bounds()
     forecast, source, sample = result.forecast, result.source, result.sample
+    blend = result.model if isinstance(result.model, TrainedBlend) else None
     drawn: dict[str, Callable[[Any, Axes], Axes]] = {
         "loss": plots.plot_loss,
         "error": plots.plot_error,
-        "distance": plots.plot_distance,
-        "gap": plots.plot_gap,
+        **({} if blend else {"distance": plots.plot_distance, "gap": plots.plot_gap}),
         **({"calibration": plots.plot_calibration, "confusion": plots.plot_confusion} if forecast else {}),
     }
     figures = {name: _figure(partial(plot, result), 3.4) for name, plot in drawn.items()}
-    height = 1.1 + 0.23 * (bounds["kind"] != "not applicable").sum()
-    figures["bounds"] = _figure(
-        partial(plots.plot_bounds, bounds, forecast_error=forecast.error if forecast else None), height
-    )
+    if applicable := (bounds["kind"] != "not applicable").sum():
+        plot = partial(plots.plot_bounds, bounds, forecast_error=forecast.error if forecast else None)
+        figures["bounds"] = _figure(plot, 1.1 + 0.23 * applicable)
     suspects, warnings = [], list(warnings_of(result))
     if result.suspects is not None:
         first = result.suspects.query("label_probability < 0.5").head(_SUSPECTS)
@@ -90,6 +101,7 @@ def render_report(audit: Audit) -> bytes:
         ],
         giveaways=result.columns.query("gives_label_away")["column"].tolist(),
         figures=figures,
+        candidates=blend.candidates.to_dict("records") if blend else [],
         suspects=suspects,
         conditions=audit.conditions().to_dict("records"),
         bounds=bounds.to_dict("records"),
@@ -100,6 +112,8 @@ def render_report(audit: Audit) -> bytes:
 def _resolved_settings(result: Result) -> dict[str, object]:
     """With what "auto" became. None stands for a setting that does not apply."""
     descent, model = result.descent, result.model
+    if isinstance(model, TrainedBlend):
+        return {name: getattr(result.settings, name) for name in _KERNEL_SETTINGS}
     layers: dict[str, object] = dict.fromkeys(["width", "depth", "activation", "initial_output"])
     if isinstance(model, TrainedLayers):
         layers = {**model.architecture._asdict(), "initial_output": model.initial_output}

@@ -47,9 +47,11 @@ class Experiment:
         # The paper plots Eq. 8 whatever the step size.
         return history.drop(columns="gap_bound_eq8", errors="ignore").assign(
             eq8=GapFormulas.of_result(clf.result_).eq8(history["summed_loss"]),
+            assert formulas
             rows=len(train.labels),
             **chosen,
             step_factor=GapFormulas.of_result(clf.result_).step_factor,
+            assert formulas
         )
 
     def judge(self, data: pd.DataFrame) -> list[Claim]:

@@ -22,7 +22,7 @@ from gapcast.result.notes import fit_notes
 from gapcast.studies.grid import Cell
 from gapcast.training.identity import fingerprint
 
-_LIGHT_WORK = 2e7
+_LIGHT_WORK, _LIGHT_KERNEL_WORK = 2e7, 1e8
 _MEASURED = ("train_loss", "train_error", "test_loss", "test_error", "gap", "gap_bound", "distance")
 
 
@@ -81,6 +81,8 @@ class SweepInput:
 
     def is_light(self, cell: Cell) -> bool:
         """Whether it surely needs little memory, and likely under a second or two."""
+        if self.estimator.model_name == "kernel":
+            return bool(cell["rows"] ** 2 * (50 + self._columns) <= _LIGHT_KERNEL_WORK)
         if "width" not in cell or self.estimator.solver != "fast":
             return False
         width, depth = (
@@ -120,7 +122,9 @@ class SweepInput:
 
 
 def _results(classifier: DescentClassifier) -> dict[str, Any]:
-    record: dict[str, Any] = {"steps": int(classifier.steps_), "step_size_used": classifier.step_size_}
+    record: dict[str, Any] = {"steps": int(classifier.steps_)}
+    if step_size := classifier.result_.descent.step_size:
+        record["step_size_used"] = step_size
     if architecture := getattr(classifier, "architecture_", None):
         record |= {"width_used": architecture.width, "depth_used": architecture.depth}
     if classifier.class_weight:

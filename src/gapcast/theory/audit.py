@@ -17,7 +17,7 @@ from gapcast.result import HeldOut, Result, TrainedLayers
 from gapcast.theory import hypotheses
 from gapcast.theory.certificates import margin_bound, tangent_bounds
 from gapcast.theory.findings import Bound, Condition, Constant
-from gapcast.theory.gap import GapFormulas
+from gapcast.theory.gap import GapFormulas, gap_bounds
 from gapcast.theory.held_out import held_out_bound
 from gapcast.theory.left_out import leave_out
 from gapcast.theory.measures import Measures
@@ -26,6 +26,10 @@ from gapcast.theory.rivals import rival_bounds
 from gapcast.theory.run import Run
 from gapcast.theory.theorems import paper_bounds
 
+_NOT_FOR_KERNELS = (
+    "The theorems do not cover the kernel model, whose kernels are learnt from the labels and blended. "
+    "For them, fit with --model network or --model tangent."
+)
 _RULES = {
     "replay": rules.optional(rules.whole(0, settings.MAX_STEPS)),
     "left_out": rules.either(rules.one_of("all"), rules.whole(2, 10**12)),
@@ -98,6 +102,12 @@ class Audit:
             `condition`, `required`, `measured`, `holds`, `relation`, `kind` and `note`.
         """
         stability = self.result.left_out.stability if self.result.left_out else None
+        if self._formulas is None:
+            sample = self.result.sample
+            independent = hypotheses.independence(sample.independent and not sample.related)
+            if left_out:
+                raise InputError(self._outside)
+            return _table([independent, Condition.compare("The paper's network", 0, "=", 1, self._outside)])
         found: list[Condition] = [
             *hypotheses.setting(self._formulas, self._history),
             *self._model_conditions(),
@@ -121,10 +131,12 @@ class Audit:
         DataFrame
             `name`, `value`, `kind`, `note` and the Lanczos `residual`.
         """
+        if (lipschitz := self.result.descent.lipschitz) is None:
+            return _table([Constant("G0", np.inf, "not applicable", self._outside)])
         if self._outside:
             return _table(
                 [
-                    Constant("G0", self.result.descent.lipschitz, "measured", self._outside),
+                    Constant("G0", lipschitz, "measured", self._outside),
                     *self._other_constants(),
                 ]
             )
@@ -151,13 +163,13 @@ class Audit:
         if not 0 < confidence < 1:
             raise InputError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}.")
         rules.enforce(_RULES, {"replay": replay})
-        delta, returned, score = 1 - confidence, self.result.returned, self.result.held_out
+        delta, score = 1 - confidence, self.result.held_out
         if test is not None:
             if self._score_test is None:
                 raise InputError("This audit cannot read new rows. Use a classifier's examine().")
             score = self._score_test(test)
         found = [
-            *self._formulas.bounds(returned["summed_loss"], returned["train_loss"]),
+            *gap_bounds(self.result),
             *self._own_bounds(delta, replay),
             held_out_bound(score, delta, len(self.result.classes)),
         ]
@@ -194,6 +206,8 @@ class Audit:
     @property
     def _outside(self) -> str:
         """Why the theorems say nothing of this run, if they do not."""
+        if self._formulas is None:
+            return _NOT_FOR_KERNELS
         return "The theorems are for two classes." if len(self.result.classes) > 2 else self._skip
 
     def _model_conditions(self) -> Iterator[Condition]:
@@ -229,6 +243,7 @@ class Audit:
 
     def _run(self) -> Run:
         layers, sample = self._layers, self.result.sample
+        assert self._formulas
         width, depth, _ = layers.architecture
         numbers = len(sample.inputs) * (3 * sample.inputs.shape[1] + 12 * width * depth)
         device = find_device(self._device)

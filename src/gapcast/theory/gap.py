@@ -112,3 +112,11 @@ class GapFormulas:
             name, "gap", gap, "heuristic", False, " ".join(notes), "in expectation", terms={"gap": gap}
         )
         return judge(bound, train_loss, self.classes)
+
+
+def gap_bounds(result: Result) -> list[Bound]:
+    """Eq. 5 and Eq. 8 for the weights that a fit returned."""
+    if (formulas := GapFormulas.of_result(result)) is None:
+        reason = "It is for plain descent on one network, and the kernel model blends runs with momentum."
+        return [Bound.inapplicable(name, "gap", reason) for name in ("Eq. 5", "Eq. 8")]
+    return formulas.bounds(result.returned["summed_loss"], result.returned["train_loss"])

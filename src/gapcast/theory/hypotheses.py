@@ -20,15 +20,17 @@ def setting(formulas: GapFormulas, history: pd.DataFrame) -> Iterator[Condition]
     """What can be said of any run."""
     more = "The theorems are for two classes. Fit a pair with --classes for the whole audit."
     yield check("Two classes", formulas.classes, "=", 2, more if formulas.classes > 2 else "")
-    yield check(
-        "Independent rows", formulas.independent, "=", 1, "No groups, and no copies that were detected."
-    )
+    yield independence(formulas.independent)
     yield check("Random initial output", formulas.random_start, "=", 1, "From independent Gaussian weights.")
     yield check("‖x‖ ≤ 1", formulas.largest_norm, "≤", 1)
     # Rounding moves a converged loss up and down.
     rises = (history["train_loss"].diff() > 1e-6 * history["train_loss"].iloc[0]).sum()
     yield check("Descent at every checkpoint", rises, "=", 0, f"Rises among {len(history)} checkpoints.")
     yield check("Eq. 8: η(G0 + 1/4)² ≤ 1", formulas.step_factor, "≤", 1)
+
+
+def independence(holds: bool) -> Condition:
+    return check("Independent rows", holds, "=", 1, "No groups, and no copies that were detected.")
 
 
 def activation(name: str) -> Iterator[Condition]:

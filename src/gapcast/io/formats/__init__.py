@@ -85,5 +85,5 @@ def _read_text(path: Path, content: bytes, options: ReadOptions) -> Table:
     if is_arff(head):
         return read_arff(path, open_text(content, options))
     if is_libsvm(head):
-        return read_libsvm(path, open_text(content, options))
+        return read_libsvm(path, open_text(content, options), options)
     return read_delimited(path, content, options)

@@ -18,9 +18,9 @@ from gapcast.errors import InputError, listing
 from gapcast.io.formats.source import ZIP_ERRORS, ReadOptions, Table, check_shape, name_cells, read_bytes
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-# The stored value, its float64 copy and the copy in a DataFrame.
 # A matrix is a table if it has no more columns than this, or has this share of its cells filled.
 _MOST_DENSE_COLUMNS, _DENSE_SHARE = 1000, 0.1
+# The stored value, its float64 copy and the copy in a DataFrame.
 CELL_BYTES = 24
 _FEATURES = ("x", "x_train", "train_x", "train_images")
 _LABELS = ("y", "y_train", "train_y", "train_labels", "labels", "label", "target")
@@ -33,7 +33,7 @@ def matrix_table(
     width = math.prod(features.shape[1:])
     check_shape(path, len(features), width, CELL_BYTES)
     cells = pd.DataFrame(_for_pandas(path, features.reshape(len(features), width)), copy=False)
-    names = [f"x{index}" for index in indices or range(1, width + 1)]
+    names = [f"x{index}" for index in (range(1, width + 1) if indices is None else indices)]
     if labels is not None:
         if labels.shape[:1] != features.shape[:1] or labels.size != len(features):
             raise InputError(f"{path} has {len(features):,} rows, and labels of shape {labels.shape}.")

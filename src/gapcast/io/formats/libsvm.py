@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gapcast.errors import InputError
-from gapcast.io.formats.arrays import CELL_BYTES, matrix_table
-from gapcast.io.formats.source import Table, check_shape
+from gapcast.io.formats.arrays import CELL_BYTES, matrix_table, stays_sparse
+from gapcast.io.formats.source import ReadOptions, Table, check_shape
 
 _LABEL = re.compile(r"[-+.\deE,]+")
 _PAIR = re.compile(r"(qid|\d+):[^:]+")
@@ -30,7 +30,7 @@ def is_libsvm(lines: Iterable[str]) -> bool:
     return False
 
 
-def read_libsvm(path: Path, text: Iterable[str]) -> Table:
+def read_libsvm(path: Path, text: Iterable[str], options: ReadOptions) -> Table:
     """The columns are named by the file's own indices: x0 is there only if the file mentions index 0."""
     from sklearn.datasets import load_svmlight_file
 
@@ -44,13 +44,16 @@ def read_libsvm(path: Path, text: Iterable[str]) -> Table:
         raise InputError(f"{path}: line {line} is not well-formed LIBSVM: {str(error)[:200]}") from error
     check_shape(path, len(lines), matrix.shape[1], 0)
     indices = np.unique(matrix.indices).tolist()
-    if matrix.shape[1] - len(indices) <= _MAX_UNMENTIONED_COLUMNS:
+    is_wide = options.sparse == "if wide" and stays_sparse(len(lines), len(indices), matrix.nnz)
+    if is_sparse := is_wide or options.sparse == "always":
+        indices = []
+    elif matrix.shape[1] - len(indices) <= _MAX_UNMENTIONED_COLUMNS:
         indices = list(range(0 if 0 in indices else 1, matrix.shape[1]))
     check_shape(path, len(lines), len(indices), CELL_BYTES)
     labels = np.array([row.split(maxsplit=1)[0] for row in lines.values()], dtype=object)
     table = matrix_table(path, matrix[:, indices].toarray(), labels, indices)
     table.cells.index = pd.Index(list(lines), name=f"{path}, line")
-    return replace(table, omits_zeros=True, declared=False)
+    return replace(table, omits_zeros=True, declared=False, sparse=matrix if is_sparse else None)
 
 
 def align_libsvm(table: Table, features: list[str], target: str | None) -> pd.DataFrame:

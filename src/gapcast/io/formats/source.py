@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -40,6 +41,8 @@ class ReadOptions:
         The encoding of a text file.
     labelled : bool, default=True
         Whether the labels are known to be there, so that they can help to tell a header from data.
+    sparse : {"never", "if wide", "always"}, default="never"
+        When the rows of a LIBSVM file stay sparse.
 
     Examples
     --------
@@ -52,6 +55,7 @@ class ReadOptions:
     sheet: str | None = None
     encoding: str = "utf-8-sig"
     labelled: bool = True
+    sparse: Literal["never", "if wide", "always"] = "never"
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Table:
         The weight of each row, if the file gives any.
     text_dates : tuple of str
         Columns that are declared as dates and held as text, because the file does not give their century.
+    sparse : sparse matrix or None
+        The features, where they stay sparse. `cells` then has only the label.
 
     Examples
     --------
@@ -95,6 +101,7 @@ class Table:
     declared: bool = False
     weights: Floats | None = None
     text_dates: tuple[str, ...] = ()
+    sparse: Any = None
 
 
 def name_cells(
