@@ -141,7 +141,14 @@ class KernelLearner(Learner):
             )
             for at in range(last + 1)
         )
-        log = StageLog(self.targets, plan.folds, plan.test_scorer(lambda stage: stage.states), False, False)
+        log = StageLog(
+            self.targets,
+            plan.folds,
+            plan.test_scorer(lambda stage: stage.states),
+            search=False,
+            learns_features=True,
+            allows_for_learning=True,
+        )
         log.follow(stages)
         return log
 

@@ -25,6 +25,15 @@ def _drift(centred: Floats, targets: Targets, periods: Indices, noise: Floats) -
     return np.asarray(np.maximum(_UNSEEN_DRIFT * noise, between - noise) * (1 + 1 / _HORIZON))
 
 
+def learning_allowance(gaps: Floats, folds: int) -> Floats:
+    """How much better a model of all rows may be than its left-out runs.
+
+    `gaps` are their scores less its training score. About half of a gap is the price of having few rows, and
+    that price falls as 1/n.
+    """
+    return np.maximum(0, gaps) / (2 * (folds - 1))
+
+
 class LeftOutScores:
     """Statistics of each row's left-out loss and error at every checkpoint, (checkpoints, 2, n)."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapcast.arrays import Floats
-from gapcast.forecast.estimate import LeftOutScores
+from gapcast.forecast.estimate import LeftOutScores, learning_allowance
 from gapcast.forecast.stopping import optimism, reason_to_stop, share_optimism
 from gapcast.result.forecasts import Forecast, Method, Split
 from gapcast.resumable import Resumable, Snapshot
@@ -30,7 +30,10 @@ class StageLog(Resumable):
         score_test: TestScorer | None,
         search: bool,
         learns_features: bool,
+        allows_for_learning: bool = False,
     ) -> None:
+        """With `allows_for_learning`, the intervals allow for the rows that each left-out run lacks."""
+        self._allows_for_learning = allows_for_learning
         self._targets = targets
         self._scored = folds.scored if folds else targets
         self._learns_features = learns_features
@@ -111,6 +114,9 @@ class StageLog(Resumable):
         for index, (name, ceiling) in enumerate([("loss", np.inf), ("error", 1.0)]):
             means = scores.means[:, index]
             low, high = scores.error_intervals() if index else scores.loss_intervals()
+            if self._allows_for_learning and folds.periods is None:
+                gaps = means - self.measurements()[f"train_{name}"].to_numpy()
+                low = np.maximum(0, low - learning_allowance(gaps, len(folds)))
             columns |= {f"forecast_{name}": means, f"forecast_{name}_low": low, f"forecast_{name}_high": high}
             at = self._chosen_index
             estimates.append(float(min(ceiling, means[at] + added[index])))

@@ -73,15 +73,6 @@ class TangentKernel(Kernel):
         series *= np.sqrt(distance, out=distance)
         products += series
 
-    @staticmethod
-    def slope(cosines: Singles) -> Singles:
-        """The derivative in cos θ. It is infinite between equal rows, and is cut off near them."""
-        cosines = cosines.clip(-1, 1)
-        sines = np.sqrt(1 - np.square(cosines))
-        # The arc sine to third order is enough to weigh columns by.
-        angles = cosines * (1 + 0.45 * np.square(cosines))
-        return np.asarray(1 + (2 * angles + cosines / np.maximum(sines, 0.1)) / np.float32(np.pi))
-
 
 class GaussianKernel(Kernel):
     """exp(−‖x − x′‖²). The lifted product is −‖x − x′‖²."""

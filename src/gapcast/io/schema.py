@@ -181,7 +181,7 @@ class FrameSchema:
         doubted = {setting for setting, each in zip(settings, against, strict=True) if each} - set(given)
         again = [index for index, setting in enumerate(settings) if setting in doubted and not against[index]]
         _for_each(lambda index: read_column(index, in_doubt=True), again, len(frame))
-        texts = self._find(frame, ("text",))
+        texts = self._find(frame, ["text"])
         return Values(matrix.T, tuple(map(_read_text, texts)))
 
     def _find(self, frame: pd.DataFrame, kinds: Collection[Kind]) -> list[pd.Series]:

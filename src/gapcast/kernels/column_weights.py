@@ -8,10 +8,12 @@ import numpy as np
 
 from gapcast.arrays import Floats, Indices, Singles
 from gapcast.inference.blend import KernelTerm
-from gapcast.inference.kernels import TangentKernel
+from gapcast.inference.kernels import KERNELS
 
 # More rows than this estimate the mean no better than the labels allow.
 _PROBES = 200
+# Both kernels have a corner where two rows meet. Its slope is cut off within about this distance.
+_NEAREST = 0.1
 # A level's gradient is noisy, so this share of it is replaced by the mean of its column.
 _POOLED_SHARE = 0.5
 # A power of ½ would weigh by the gradient itself. A lower one leaves a chance to features that were missed.
@@ -21,22 +23,39 @@ _FLOOR = 1e-6
 
 
 def squared_gradients(term: KernelTerm, standard_scale: Singles) -> Floats:
-    """Of a term of the tangent kernel, for each feature in units of its `standard_scale`. Their mean is 1."""
-    kernel = TangentKernel()
-    landmarks = kernel.lift_rows(term.landmarks)
-    probes = landmarks[:_PROBES]
-    cosines = probes @ landmarks.T
+    """For each of a term's features, in units of its `standard_scale`. Their mean is 1."""
+    probes = min(_PROBES, len(term.landmarks))
     # Each probe takes a random mix of the outputs. In the mean that is their sum, at the cost of one.
     signs = np.random.default_rng(0).choice(
-        np.array([-1, 1], np.float32), (len(probes), term.coefficients.shape[1])
+        np.array([-1, 1], np.float32), (probes, term.coefficients.shape[1])
     )
-    pulls = kernel.slope(cosines) * np.dot(signs, term.coefficients.T)
-    pulls[cosines > 1 - 1e-4] = 0
-    # A row has norm 1, so only the part across it counts. Its last coordinate is 1 over its former norm.
-    across = pulls @ landmarks - np.einsum("ij,ij->i", pulls, cosines)[:, None] * probes
-    squares = np.square(across[:, :-1] * probes[:, -1:], dtype=np.float64).mean(0)
+    differentiate = _tangent_gradients if term.kernel == "tangent" else _laplace_gradients
+    gradients = differentiate(term.landmarks, np.dot(signs, term.coefficients.T))
+    squares = np.square(gradients, dtype=np.float64).mean(0)
     squares *= np.square(term.features.scale / standard_scale.clip(1e-30))
     return np.asarray(squares / squares.mean() if squares.any() else np.ones_like(squares))
+
+
+def _tangent_gradients(landmarks: Singles, coefficients: Singles) -> Singles:
+    """At each of the first landmarks, the gradient of the function that has its line of `coefficients`."""
+    lifted = KERNELS["tangent"].lift_rows(landmarks)
+    probes = lifted[: len(coefficients)]
+    cosines = probes @ lifted.T
+    squares = np.square(cosines)
+    # π times the kernel's slope in the cosine, with the arc sine to third order.
+    slopes = np.pi + cosines * (2 + 0.9 * squares + 1 / np.sqrt((1 - squares).clip(_NEAREST**2)))
+    pulls = coefficients * slopes
+    # A row has norm 1, so only the part across it counts. Its last coordinate is 1 over its former norm.
+    across = pulls @ lifted - np.einsum("ij,ij->i", pulls, cosines)[:, None] * probes
+    return np.asarray(across[:, :-1] * probes[:, -1:])
+
+
+def _laplace_gradients(landmarks: Singles, coefficients: Singles) -> Singles:
+    """The same for the Laplace kernel."""
+    kernel, probes = KERNELS["laplace"], landmarks[: len(coefficients)]
+    distances = np.sqrt(abs(kernel.lift_rows(probes) @ kernel.lift_landmarks(landmarks)))
+    pulls = coefficients * np.exp(-distances) / distances.clip(_NEAREST / 4)
+    return np.asarray(pulls @ landmarks - pulls.sum(1, keepdims=True) * probes)
 
 
 def feature_weights(squares: Floats, variances: Floats, columns: Indices) -> Floats:

@@ -15,14 +15,16 @@ from gapcast.training.targets import Targets
 
 # Few trees that see most rows and try many features find sharp thresholds. The other kernels are smooth.
 _TREES, _ROW_SHARE, _TRIES_FOR_ROOT = 10, 0.85, 4
+# A tree of one feature has no other source of variety than its rows.
+_ADDITIVE_TREES, _ADDITIVE_ROW_SHARE = 30, 0.5
 # A feature with the highest chance has so many cards in the deck that features are drawn from.
 _CARDS = 16
 # More rows than this place a cut no better, at this depth.
 _MOST_ROWS = 20_000
 # A class counts in a cut by its share to this power, so that rare ones get cuts too.
 _CLASS_POWER = -0.75
-# A node counts in the kernel by its share of the rows to this power, so that small ones are learnt too.
-_NODE_POWER = -0.6
+# A feature's importance is its total gain to this power.
+_GAIN_POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,49 @@ class Forest:
         cls, ranks: Singles, targets: Targets, weights: Floats, chances: Floats, rng: np.random.Generator
     ) -> "Forest":
         """On the rows that have `weights`. Features are tried by their `chances`, of at most 1."""
-        single, features = weights.astype(np.float32), np.ascontiguousarray(ranks.T)
-        seen = np.flatnonzero(single > 0)
         deck = np.repeat(np.arange(len(chances)), np.ceil(_CARDS * chances).astype(np.intp))
-        emphasis = (np.bincount(targets.labels, weights, targets.classes) + 1) ** _CLASS_POWER
-        tries = min(len(features), round(_TRIES_FOR_ROOT * math.sqrt(len(features))))
+        tries = min(len(chances), round(_TRIES_FOR_ROOT * math.sqrt(len(chances))))
+        return cls._grow(ranks, targets, weights, [deck] * _TREES, tries, _ROW_SHARE, rng)
+
+    def additive(
+        self, ranks: Singles, targets: Targets, weights: Floats, rng: np.random.Generator
+    ) -> "Forest":
+        """Trees that each cut one feature alone, shared out by the features' importance in this forest."""
+        cumulative = (self.importance(ranks.shape[1]) + 1e-12).cumsum()
+        features = cumulative.searchsorted(
+            cumulative[-1] * (np.arange(_ADDITIVE_TREES) + 0.5) / _ADDITIVE_TREES
+        )
+        return self._grow(ranks, targets, weights, list(features[:, None]), 1, _ADDITIVE_ROW_SHARE, rng)
+
+    def importance(self, features: int) -> Floats:
+        return np.asarray(np.bincount(self.trees.feature, self.gain, features) ** _GAIN_POWER)
+
+    @classmethod
+    def _grow(
+        cls,
+        ranks: Singles,
+        targets: Targets,
+        weights: Floats,
+        decks: list[Indices],
+        tries: int,
+        row_share: float,
+        rng: np.random.Generator,
+    ) -> "Forest":
+        """One tree for each deck of features."""
+        single, features = (
+            (weights / weights.max().clip(1e-300)).astype(np.float32),
+            np.ascontiguousarray(ranks.T),
+        )
+        seen = np.flatnonzero(single > 0) if single.any() else np.zeros(1, np.intp)
+        emphasis = (np.bincount(targets.labels, weights, targets.classes) + 1).astype(
+            np.float32
+        ) ** _CLASS_POWER
         forests = []
-        for _ in range(_TREES):
-            rows = rng.permutation(seen)[: min(_MOST_ROWS, math.ceil(_ROW_SHARE * len(seen)))]
+        for deck in decks:
+            rows = rng.permutation(seen)[: min(_MOST_ROWS, math.ceil(row_share * len(seen)))]
+            seed = int(rng.integers(2**31))
             *nodes, parent, share, gain = grow_tree(
-                features,
-                rows if len(rows) else np.zeros(1, np.intp),
-                targets.labels,
-                single,
-                emphasis.astype(np.float32),
-                deck,
-                tries,
-                int(rng.integers(2**31)),
+                features, rows, targets.labels, single, emphasis, deck, tries, seed
             )
             forests.append(cls(Trees(np.zeros(1, np.intp), *nodes), parent, share, gain))
         return cls.join(forests)
@@ -78,15 +106,15 @@ class Forest:
 class ForestOperator(Operator):
     """K = L P D Pᵀ Lᵀ: L marks each row's leaves, P each leaf's path, and D weighs the nodes."""
 
-    def __init__(self, forest: Forest, leaves: Indices) -> None:
-        """`leaves` are the training rows', (trees, rows)."""
+    def __init__(self, forest: Forest, leaves: Indices, node_power: float) -> None:
+        """`leaves` are the training rows', (trees, rows). A node weighs its share of them to `node_power`."""
         (trees, rows), nodes = leaves.shape, len(forest.parent)
         self._trees = forest.trees
         self._leaves = sparse.csr_array(
             (np.ones(leaves.size, np.float32), leaves.T.ravel(), trees * np.arange(rows + 1)), (rows, nodes)
         )
         self._paths = _paths(forest.parent)
-        self._node_weights = (forest.share**_NODE_POWER / trees).astype(np.float32)[:, None]
+        self._node_weights = (forest.share**node_power / trees).astype(np.float32)[:, None]
         # Transposing a small sparse matrix takes as long as a product with it.
         self._leaves_of, self._paths_through = self._leaves.T, self._paths.T
 

@@ -15,7 +15,7 @@ from gapcast.inference.views import FeatureMap, SparseView, Views
 # Up to here, every row is a landmark. Past it, the time would grow with the square of the rows.
 _ROWS_FOR_WHOLE_KERNEL = 2500
 # Then the landmarks grow with the root of the rows, until a run's matrix has so many entries.
-_LANDMARKS_FOR_ROOT, _MOST_ENTRIES = 20, 3e7
+_LANDMARKS_FOR_ROOT, _MOST_ENTRIES = 20, 3.7e7
 _FEWEST_LANDMARKS = 256
 # Equal landmarks and rounding make their matrix singular. This share of its diagonal is added.
 _JITTER = 3e-3

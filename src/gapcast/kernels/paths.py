@@ -15,8 +15,8 @@ from gapcast.threads import Cores
 from gapcast.training.folds import Folds
 from gapcast.training.targets import Targets
 
-# With momentum, so many steps go as far as about ten thousand plain ones.
-_MOST_STEPS = 316
+# With momentum, so many steps go as far as some thousands of plain ones.
+_MOST_STEPS = 100
 CHECKPOINTS = checkpoint_steps(_MOST_STEPS)
 # Descent ends once the forecast is this factor above its lowest, two checkpoints later,
 _ROSE = 1.01

@@ -11,9 +11,7 @@ from gapcast.inference.views import FeatureMap
 from gapcast.kernels.forest import Forest
 
 # The ramps are shared out among the features by their importance. A kernel's time grows with their number.
-_RAMPS, _MOST_FOR_ONE = 150, 24
-# A feature's importance is its total gain to this power.
-_GAIN_POWER = 0.5
+_RAMPS, _MOST_FOR_ONE = 100, 24
 # This share of a feature's edges is spread evenly over its ranks.
 _EVEN_SHARE = 0.5
 # Gains are gathered in so many cells of the ranks.
@@ -26,7 +24,7 @@ def ramp_features(forest: Forest, ranks: Singles, distinct_values: Floats) -> Fe
     """`distinct_values` counts each feature's. A feature with two needs only one ramp."""
     cuts = forest.gain > 0
     features, thresholds, gains = forest.trees.feature[cuts], forest.trees.threshold[cuts], forest.gain[cuts]
-    importance = np.bincount(features, gains, ranks.shape[1]) ** _GAIN_POWER
+    importance = forest.importance(ranks.shape[1])
     claims = _RAMPS * importance / importance.sum().clip(1e-300)
     counts = np.minimum(np.ceil(claims - _LEAST_CLAIM), np.minimum(distinct_values - 1, _MOST_FOR_ONE))
     used = np.flatnonzero(counts > 0)

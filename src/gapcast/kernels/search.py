@@ -27,8 +27,15 @@ from gapcast.training.targets import Targets
 _RADIUS: dict[KernelName, float] = {"tangent": 1.0, "laplace": 0.5, "gaussian": 1.05}
 # An indicator is not standardised, or a rare level would outweigh a number. It is scaled by this.
 _INDICATOR_SCALE = 1.4
-# Column weights are learnt again while a round lowers the forecast to this share of the last one.
-_WORTH_A_ROUND, _MOST_ROUNDS = 0.93, 5
+# Each round takes its column weights from the one before. The views alternate, for a more varied blend.
+_LATER_ROUNDS: list[tuple[KernelName, DenseView]] = [("laplace", "scores"), ("laplace", "values")]
+_ROUNDS: list[tuple[KernelName, DenseView]] = [("tangent", "values"), *_LATER_ROUNDS * 2]
+# Further rounds follow while the last one lowered the forecast to this share.
+_FEWEST_ROUNDS, _WORTH_A_ROUND = 2, 0.95
+# A node counts in a kernel by its share of the rows to this power, so that small ones are learnt too.
+_NODE_POWER = {"forest": -0.6, "additive": -0.2}
+# From here on, rows suffice to learn a jagged effect of a single column.
+_ROWS_FOR_ADDITIVE = 2000
 # Sizes of features that differ by rounding alone.
 _NO_SPREAD = 1e-6
 
@@ -63,25 +70,25 @@ class Search:
 
     def _on_weighted_columns(self) -> Iterator[Candidate]:
         numbers = len(self.views.ranking.knots)
-        values, scores = self._standardised("values", numbers), self._standardised("scores", numbers)
-        variances = values(self.views).var(0, dtype=np.float64)
-        weights, last_loss = [np.ones(len(variances))], np.inf
-        for rounds in range(_MOST_ROUNDS + 1):
-            operators = self._dense("tangent", [_weighted(values, each) for each in weights])
-            candidate = self._train(_tangent_name(rounds), operators)
+        weights, last_loss = [np.ones(len(self.columns))], np.inf
+        for rounds, (kernel, view) in enumerate(_ROUNDS):
+            standard = self._standardised(view, numbers)
+            operators = self._dense(kernel, [_weighted(standard, each) for each in weights])
+            candidate = self._train(_round_name(rounds), operators)
             yield candidate
-            squares = self.cores.map(
-                partial(self._squared_gradients, operators, candidate.path, values), range(len(self.folds))
+            loss = candidate.path.losses.min()
+            goes_on = rounds + 1 < len(_ROUNDS) and (
+                rounds + 1 < _FEWEST_ROUNDS or loss < _WORTH_A_ROUND * last_loss
             )
+            if not (goes_on if self.wanted is None else _round_name(rounds + 1) in self.wanted):
+                return
+            squares = self.cores.map(
+                partial(self._squared_gradients, operators, candidate.path, standard), range(len(self.folds))
+            )
+            variances, last_loss = standard(self.views).var(0, dtype=np.float64), min(loss, last_loss)
             weights = [
                 feature_weights(each, variances, self.columns) for each in (np.mean(squares, 0), *squares)
             ]
-            loss = candidate.path.losses.min()
-            goes_on = loss < _WORTH_A_ROUND * last_loss
-            if not (goes_on if self.wanted is None else _tangent_name(rounds + 1) in self.wanted):
-                break
-            last_loss = loss
-        yield self._train("laplace", self._dense("laplace", [_weighted(scores, each) for each in weights]))
 
     def _squared_gradients(
         self, operators: Sequence[Operator], path: Path, standard: FeatureMap, fold: int
@@ -95,22 +102,27 @@ class Search:
         # A column of many levels is tried more often than a number, but not as often as it has levels.
         chances = 1 / np.sqrt(np.bincount(self.columns)[self.columns])
 
-        def grow(fold: int) -> tuple[Forest, Indices]:
-            rng = np.random.default_rng([self.seed, fold])
-            forest = Forest.grow(ranks, self.targets, run_weights[fold], chances, rng)
-            return forest, forest.trees.leaves(ranks)
-
-        grown = self.cores.map(grow, range(len(self.folds)))
-        starts = np.cumsum([0, *(len(forest.parent) for forest, _ in grown)])
-        all_leaves = np.concatenate(
-            [leaves + start for (_, leaves), start in zip(grown, starts, strict=False)]
-        )
-        grown.insert(0, (Forest.join([forest for forest, _ in grown]), all_leaves))
-        yield self._train("forest", [ForestOperator(*each) for each in grown])
+        runs = [
+            (ranks, self.targets, weights, np.random.default_rng([self.seed, fold]))
+            for fold, weights in enumerate(run_weights)
+        ]
+        forests = self.cores.map(lambda run: Forest.grow(*run[:3], chances, run[3]), runs)
+        yield self._on_leaves("forest", forests)
         distinct = np.full(ranks.shape[1], 2.0)
         distinct[: len(self.views.ranking.knots)] = [each.shape[1] for each in self.views.ranking.knots]
-        ramps = [ramp_features(forest, ranks, distinct) for forest, _ in grown]
+        ramps = [ramp_features(forest, ranks, distinct) for forest in (Forest.join(forests), *forests)]
         yield self._train("ramps", self._dense("gaussian", ramps))
+        if len(ranks) >= _ROWS_FOR_ADDITIVE:
+            additive = self.cores.map(lambda fold: forests[fold].additive(*runs[fold]), range(len(runs)))
+            yield self._on_leaves("additive", additive)
+
+    def _on_leaves(self, name: str, forests: list[Forest]) -> Candidate:
+        """From each left-out run's forest."""
+        leaves = self.cores.map(lambda forest: forest.trees.leaves(self.views.ranks), forests)
+        starts = np.cumsum([0, *(len(forest.parent) for forest in forests)])
+        all_leaves = np.concatenate([each + start for each, start in zip(leaves, starts, strict=False)])
+        runs = zip([Forest.join(forests), *forests], [all_leaves, *leaves], strict=True)
+        return self._train(name, [ForestOperator(*run, _NODE_POWER[name]) for run in runs])
 
     def _standardised(self, view: DenseView, scaled: int) -> FeatureMap:
         """All of a view's features. The first `scaled` get a variance of 1, and a constant one is ignored."""
@@ -148,8 +160,8 @@ class Search:
         return Candidate.of(name, self.train(name, operators), operators[0])
 
 
-def _tangent_name(rounds: int) -> str:
-    return f"tangent, weights {rounds}" if rounds else "tangent"
+def _round_name(rounds: int) -> str:
+    return f"column weights {rounds}" if rounds else "tangent"
 
 
 def _weighted(features: FeatureMap, weights: Floats) -> FeatureMap:

@@ -44,14 +44,14 @@ class Experiment:
         }
         clf = NetworkClassifier(**PAPER, **chosen, steps=_STEPS[scaling], folds=5, device=setting.device)
         history = clf.fit(*pixels(train), eval_set=pixels(test)).history_
+        formulas = GapFormulas.of_result(clf.result_)
+        assert formulas
         # The paper plots Eq. 8 whatever the step size.
         return history.drop(columns="gap_bound_eq8", errors="ignore").assign(
-            eq8=GapFormulas.of_result(clf.result_).eq8(history["summed_loss"]),
-            assert formulas
+            eq8=formulas.eq8(history["summed_loss"]),
             rows=len(train.labels),
             **chosen,
-            step_factor=GapFormulas.of_result(clf.result_).step_factor,
-            assert formulas
+            step_factor=formulas.step_factor,
         )
 
     def judge(self, data: pd.DataFrame) -> list[Claim]:
