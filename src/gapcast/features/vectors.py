@@ -23,8 +23,8 @@ _PIECES: dict[str, dict[str, Any]] = {
 }
 # Stands before a text, so that its first word makes a pair too.
 _START = "\N{PILCROW SIGN} "
-# A feature counts by its inverse document frequency to this power.
-_RARITY_POWER = {"words": 0.5, "characters": 1.0, "matrix": 0.5}
+# A feature counts by its inverse document frequency to this power. Common words often tell the most.
+_RARITY_POWER = {"words": 0.0, "characters": 1.0, "matrix": 0.5}
 # Past this, the rarest features are left out. Each takes a coefficient for every output and checkpoint.
 _MOST_FEATURES = 200_000
 # A sentence whose embedding tells one encoder from another.

@@ -84,8 +84,7 @@ class KernelLearner(Learner):
                 extra_scores.append(self._score([each.path for each in again], choices.main))
             log = self._log(plan, candidates, choices)
         unpaid = choices.main.blend([path.left_out for path in paths]).T
-        optimism = folds.scored.mean(log.chosen_scores[0] - self.targets.row_losses(unpaid))
-        log.prepaid_optimism = max(0.0, float(optimism))
+        log.prepaid_optimism = folds.scored.mean(log.chosen_scores - self.targets.score_rows(unpaid)).clip(0)
         descent = Descent("momentum", None, None, log.chosen.step, "each candidate's forecast was lowest")
         model = self._trained(candidates, choices.main)
         return Trained(model, descent, log, "refit", extra_scores, None, log.chosen.states)

@@ -44,8 +44,8 @@ class StageLog(Resumable):
         self._left_out: list[Floats] = []
         self._forecasts: list[float] = []
         self.stop_reason = "the search reached its limit" if search else "the steps were given"
-        self.prepaid_optimism: float | None = None
-        """Where the left-out outputs already pay for choices that the trainer made: how much, in loss."""
+        self.prepaid_optimism: Floats | None = None
+        """How much higher the left-out loss and error are, because the trainer's choices left each row out."""
 
     def __len__(self) -> int:
         return len(self._records)
@@ -107,6 +107,9 @@ class StageLog(Resumable):
         added = np.zeros(2)
         if self._search:
             added = optimism(scores.means[:, 0], scores.deviations, rng)
+        if self.prepaid_optimism is not None:
+            # A chance likeness of two rows flatters both, and leaving one out of a choice pays for half of it.
+            added += self.prepaid_optimism
         if (self._search or self.prepaid_optimism is not None) and self.chosen.left_out is not None:
             added[1] += share_optimism(targets, targets.log_probabilities(self.chosen.left_out), rng)
         columns: dict[str, Floats] = {}
@@ -129,7 +132,7 @@ class StageLog(Resumable):
             error_interval,
             method,
             len(folds),
-            self.prepaid_optimism or float(added[0]),
+            float(added[0]) * (1 if self.prepaid_optimism is None else 2),
             *targets.baseline(),
             loss_interval,
             error_interval,
