@@ -1,5 +1,7 @@
 """Small seeded problems."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import torch
@@ -77,7 +79,9 @@ def fit_plain(kind, X, y, **settings):
 
 def assert_same_fit(first, second):
     for name in ("weights_", "initial_weights_", "classes_", "oof_proba_", "stability_"):
-        assert_equal(getattr(first, name), getattr(second, name))
+        assert_equal(getattr(first, name, None), getattr(second, name, None))
+    if first.model_name == "kernel":
+        assert_equal(asdict(first.result_.model.function), asdict(second.result_.model.function))
     pd.testing.assert_frame_equal(first.history_, second.history_, check_exact=True)
     assert (first.forecast_, first.steps_, first.stop_reason_) == (
         second.forecast_,

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gapcast import InputError, NetworkClassifier, TangentClassifier, load
+from gapcast import InputError, KernelClassifier, NetworkClassifier, TangentClassifier, load
 
 both = pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
 PLAIN = {
@@ -28,7 +28,7 @@ PLAIN = {
 }
 
 
-@parametrize_with_checks([NetworkClassifier(), TangentClassifier()])
+@parametrize_with_checks([KernelClassifier(folds=3), NetworkClassifier(), TangentClassifier()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

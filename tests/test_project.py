@@ -137,7 +137,9 @@ def test_each_public_name_has_an_example_that_runs(thing):
     assert (runner.failures, runner.tries > 0) == (0, True)
 
 
-@pytest.mark.parametrize("kind", [gapcast.NetworkClassifier, gapcast.TangentClassifier])
+@pytest.mark.parametrize(
+    "kind", [gapcast.KernelClassifier, gapcast.NetworkClassifier, gapcast.TangentClassifier]
+)
 def test_each_fitted_attribute_is_documented(kind):
     table = mixed_table(30)
     fitted = [

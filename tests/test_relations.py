@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import assert_same_fit, blobs
 
-from gapcast import InputError, NetworkClassifier, TangentClassifier, load, prefixes, sweep
+from gapcast import InputError, KernelClassifier, NetworkClassifier, TangentClassifier, load, prefixes, sweep
 from gapcast.relations.clustering import Residuals
 from gapcast.relations.interpolations import find_interpolations
 from gapcast.relations.order import FileOrder
@@ -92,7 +92,7 @@ def test_a_few_rows_resampled_to_thousands_stay_a_few():
     holds(clf, *coins(rng, 3000))
 
 
-@pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
+@pytest.mark.parametrize("kind", [KernelClassifier, NetworkClassifier, TangentClassifier])
 def test_an_oversampled_class_is_found_and_named(kind):
     rng = np.random.default_rng(0)
     X, y = coins(rng, 165)[0] > 0, np.where(np.arange(165) < 15, "rare", "common")
@@ -198,7 +198,7 @@ def test_smote_does_not_make_noise_learnable():
 
 
 @pytest.mark.parametrize("by_label", [False, True])
-@pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
+@pytest.mark.parametrize("kind", [KernelClassifier, NetworkClassifier, TangentClassifier])
 def test_repeated_measurements_show_in_the_files_order(kind, by_label):
     X, y, animal = animals(72, 6)
     order = y.argsort(kind="stable") if by_label else slice(None)
@@ -382,7 +382,7 @@ def test_a_date_column_shows_drift_by_itself_and_the_option_mends_it():
     assert (forecast.batches, forecast.error_interval) == (None, forecast.narrow_error_interval)
 
 
-@pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
+@pytest.mark.parametrize("kind", [KernelClassifier, NetworkClassifier, TangentClassifier])
 def test_the_search_lasts_until_the_model_has_learnt_how_the_rule_moves(kind):
     (X, y, dates), (later_X, later_y, later) = drifting(400, turn=3), drifting(2000, 1, 1.15, 1, turn=3)
     clf = kind().fit(X.assign(day=dates), y, time=dates)

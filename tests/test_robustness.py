@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from gapcast import NetworkClassifier, TangentClassifier
+from gapcast import KernelClassifier, NetworkClassifier, TangentClassifier
 
-pytestmark = pytest.mark.parametrize("kind", [NetworkClassifier, TangentClassifier])
+pytestmark = pytest.mark.parametrize("kind", [KernelClassifier, NetworkClassifier, TangentClassifier])
 NUMBERS = ["age", "dose", "smoker", "claims", "balance"]
 # Losing any one column costs several times as much, which the first test checks.
 TOLERANCE = 0.03

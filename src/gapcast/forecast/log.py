@@ -45,7 +45,7 @@ class StageLog(Resumable):
         self._forecasts: list[float] = []
         self.stop_reason = "the search reached its limit" if search else "the steps were given"
         self.prepaid_optimism: Floats | None = None
-        """How much higher the left-out loss and error are, because the trainer's choices left each row out."""
+        """How much higher the left-out loss and error are, as the trainer's choices left each row out."""
 
     def __len__(self) -> int:
         return len(self._records)
@@ -108,7 +108,7 @@ class StageLog(Resumable):
         if self._search:
             added = optimism(scores.means[:, 0], scores.deviations, rng)
         if self.prepaid_optimism is not None:
-            # A chance likeness of two rows flatters both, and leaving one out of a choice pays for half of it.
+            # A chance likeness of two rows flatters both, so leaving one out of a choice pays for half.
             added += self.prepaid_optimism
         if (self._search or self.prepaid_optimism is not None) and self.chosen.left_out is not None:
             added[1] += share_optimism(targets, targets.log_probabilities(self.chosen.left_out), rng)

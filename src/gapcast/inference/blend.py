@@ -29,17 +29,19 @@ class KernelTerm:
     form: Literal["kernel"] = "kernel"
 
     def __call__(self, views: Views) -> Singles:
-        kernel, features = KERNELS[self.kernel], self.features(views)
-        # Whole blocks are rounded alike, so that a row's outputs do not depend on the number of rows.
-        padded = np.zeros((-(-len(features) // BLOCK_ROWS) * BLOCK_ROWS, features.shape[1]), np.float32)
-        padded[: len(features)] = features
-        blocks = np.split(kernel.lift_rows(padded), len(padded) // BLOCK_ROWS)
-        outputs = [kernel.matrix(block, self._lifted) @ self.coefficients for block in blocks]
-        return np.concatenate(outputs)[: len(features)]
+        # A matrix product rounds each row by its place among the others. So that a row's outputs do not depend
+        # on them, the first product is taken in float64, and the second one row at a time.
+        kernel, (landmarks, coefficients) = KERNELS[self.kernel], self._factors
+        rows = kernel.lift_rows(self.features(views).astype(np.float64))
+        blocks = (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
+        return np.concatenate(
+            [np.vecdot(kernel.matrix(each, landmarks)[:, None], coefficients) for each in blocks]
+        )
 
     @cached_property
-    def _lifted(self) -> Singles:
-        return KERNELS[self.kernel].lift_landmarks(self.landmarks)
+    def _factors(self) -> tuple[Floats, Singles]:
+        lifted = KERNELS[self.kernel].lift_landmarks(self.landmarks.astype(np.float64))
+        return lifted, np.ascontiguousarray(self.coefficients.T)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,16 @@ A whole matrix is then one matrix product and a few passes over it.
 """
 
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gapcast.arrays import Singles
 
 KernelName = Literal["tangent", "laplace", "gaussian"]
+Reals = NDArray[Any]
+"""In float32 or float64. A kernel's values are always in float32."""
 
 BLOCK_ROWS = 128
 """So many rows of a kernel matrix, with their passing values, stay in a core's cache."""
@@ -25,18 +28,18 @@ _LEAST_SQUARED_DISTANCE = 1e-4
 
 class Kernel(ABC):
     @abstractmethod
-    def lift_rows(self, features: Singles) -> Singles:
+    def lift_rows(self, features: Reals) -> Reals:
         """From (rows, features) to (rows, lifted width)."""
 
     @abstractmethod
-    def lift_landmarks(self, features: Singles) -> Singles:
+    def lift_landmarks(self, features: Reals) -> Reals:
         """From (landmarks, features) to (lifted width, landmarks)."""
 
     @abstractmethod
     def _finish(self, products: Singles) -> None:
         """Turn inner products into the kernel's values, in place."""
 
-    def matrix(self, rows: Singles, landmarks: Singles, out: Singles | None = None) -> Singles:
+    def matrix(self, rows: Reals, landmarks: Reals, out: Singles | None = None) -> Singles:
         """(rows, landmarks), from both as they were lifted."""
         values = np.empty((len(rows), landmarks.shape[1]), np.float32) if out is None else out
         for start in range(0, len(rows), BLOCK_ROWS):
@@ -52,12 +55,12 @@ class TangentKernel(Kernel):
     angle θ, the kernel is (2(π − θ) cos θ + sin θ) / π.
     """
 
-    def lift_rows(self, features: Singles) -> Singles:
+    def lift_rows(self, features: Reals) -> Reals:
         lifted = np.column_stack([features, np.ones(len(features), np.float32)])
         lifted /= np.sqrt(_squared_norms(lifted))[:, None]
         return lifted
 
-    def lift_landmarks(self, features: Singles) -> Singles:
+    def lift_landmarks(self, features: Reals) -> Reals:
         return np.ascontiguousarray(self.lift_rows(features).T)
 
     def _finish(self, products: Singles) -> None:
@@ -77,10 +80,10 @@ class TangentKernel(Kernel):
 class GaussianKernel(Kernel):
     """exp(−‖x − x′‖²). The lifted product is −‖x − x′‖²."""
 
-    def lift_rows(self, features: Singles) -> Singles:
+    def lift_rows(self, features: Reals) -> Reals:
         return np.column_stack([features, _squared_norms(features), np.ones(len(features), np.float32)])
 
-    def lift_landmarks(self, features: Singles) -> Singles:
+    def lift_landmarks(self, features: Reals) -> Reals:
         offsets = _squared_norms(features) + np.float32(_LEAST_SQUARED_DISTANCE)
         return np.ascontiguousarray(np.vstack([2 * features.T, -np.ones_like(offsets), -offsets]))
 
@@ -96,7 +99,7 @@ class LaplaceKernel(GaussianKernel):
         np.exp(np.negative(distances, out=products), out=products)
 
 
-def _squared_norms(rows: Singles) -> Singles:
+def _squared_norms(rows: Reals) -> Reals:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 

@@ -1,6 +1,7 @@
 """Columns that name a row and do not describe it. In a file sorted by class they give the label away."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,6 +17,8 @@ _TEXT_NAME = re.compile(r"\b(comment|note|remark|description)s?$")
 _MIN_NUMBERS = 10
 # A column with no more values than this is a plausible category, whatever it is called.
 _FEW_VALUES = 20
+# A sentence has so many words on average, and a fixed answer so many rows.
+_SENTENCE_WORDS, _ROWS_PER_ANSWER = 4, 10
 # Hours and days of the month also count up and start again.
 _LONGEST_CALENDAR_COUNT = 31
 
@@ -54,7 +57,13 @@ def is_free_text(name: str, word_counts: Indices, counts: Indices) -> bool:
     """Whether these are sentences that people typed. A survey's fixed answers are as long, but recur."""
     if _TEXT_NAME.search(words(name)):
         return bool(word_counts.mean() >= 2 and (counts == 1).any())
-    return bool(word_counts.mean() >= 4 and np.mean(counts == 1) >= 1 / 3)
+    return bool(word_counts.mean() >= _SENTENCE_WORDS and np.mean(counts == 1) >= 1 / 3)
+
+
+def are_repeated_sentences(levels: Sequence[str], rows: int) -> bool:
+    """Whether a category's levels are too long and too many to be fixed answers, as in a file of copies."""
+    many = len(levels) > max(_FEW_VALUES, rows / _ROWS_PER_ANSWER)
+    return many and bool(np.mean([level.count(" ") + 1 for level in levels]) >= _SENTENCE_WORDS)
 
 
 def _named_as_id(name: str, values: int, rows: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from gapcast.errors import InputError, listing
 from gapcast.io.cells import as_text
 from gapcast.io.columns import USED, Column, Kind
 from gapcast.io.conventions import SETTING_OF_KIND, shown_conventions
+from gapcast.io.identifiers import are_repeated_sentences
 from gapcast.io.recognition import Finding, judge_values, recognise, settle
 from gapcast.io.spelling import distinct_names, match_names
 from gapcast.memory import require_memory
@@ -123,8 +124,8 @@ class FrameSchema:
 
         def complete(index: int) -> Finding:
             finding = found[index]
-            if use_text and finding.column.kind == "free text":
-                return replace(finding, column=replace(finding.column, kind="text"))
+            if use_text and index not in kept and _is_text(finding.column, cells[index]):
+                return Finding(Column(names[index], "text"), finding.reading)
             if finding.column.kind not in ("number", "date", "boolean"):
                 return finding
             finding = settle(
@@ -202,6 +203,13 @@ class FrameSchema:
         if absent:
             raise InputError(f"The new rows lack columns that training used: {listing(absent)}.")
         return [cells[position] for position in positions if position is not None]
+
+
+def _is_text(column: Column, cells: pd.Series) -> bool:
+    is_declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    return column.kind == "free text" or (
+        not is_declared and are_repeated_sentences(column.levels, len(cells))
+    )
 
 
 def _read_text(cells: pd.Series) -> NDArray[np.object_]:
