@@ -6,15 +6,15 @@ from families import FAMILIES
 from joblib import Parallel, delayed
 from measure import show
 
-from gapcast import NetworkClassifier, TangentClassifier
+from gapcast import KernelClassifier, NetworkClassifier, TangentClassifier
 
 # The checks' thresholds were chosen on seeds below 2,000.
 SEEDS = range(2000, 2300)
 
 
-def one_run(family, seed):
+def one_run(family, seed, kernel):
     case = family(np.random.default_rng([seed, FAMILIES.index(family)]))
-    kind = NetworkClassifier if seed % 4 == 0 else TangentClassifier
+    kind = KernelClassifier if kernel else NetworkClassifier if seed % 4 == 0 else TangentClassifier
     clf = kind(random_state=seed).fit(case.X, case.y, **case.options)
     logs, labels = clf.predict_log_proba(case.test_X), clf.classes_.searchsorted(case.test_y)
     loss, error = -logs[np.arange(len(labels)), labels].mean(), np.mean(logs.argmax(1) != labels)
@@ -39,8 +39,10 @@ def one_run(family, seed):
     return record
 
 
-def measure(families, seeds):
-    runs = Parallel(n_jobs=-1)(delayed(one_run)(family, seed) for family in families for seed in seeds)
+def measure(families, seeds, kernel):
+    runs = Parallel(n_jobs=-1)(
+        delayed(one_run)(family, seed, kernel) for family in families for seed in seeds
+    )
     return pd.DataFrame(runs)
 
 
@@ -53,5 +55,10 @@ def report(runs):
 
 
 def run():
-    for family in FAMILIES:
-        report(measure([family], SEEDS))
+    for kernel in (True, False):
+        print(
+            "\nThe kernel model"
+            if kernel
+            else "\nThe network in a quarter of the runs, else the tangent model"
+        )
+        report(measure(FAMILIES, SEEDS, kernel))

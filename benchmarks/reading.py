@@ -1,4 +1,7 @@
-"""The whole `gapcast predict` command, against a script that does the same with a scikit-learn pipeline."""
+"""The whole `gapcast predict` command, against a script that does the same with a scikit-learn pipeline.
+
+The kernel model's peer is the same script with CatBoost.
+"""
 
 import sys
 import tempfile
@@ -22,6 +25,7 @@ table.insert(0, "prediction", pipeline.classes_[table.to_numpy().argmax(1)])
 table.to_csv("out.csv", index=False)
 print("{}")
 """
+MODELS = ("kernel", "network", "tangent")
 
 
 def table(rows, mixed, seed):
@@ -62,10 +66,22 @@ def fit_pipeline(path):
         return make_pipeline(steps, MLPClassifier(random_state=0)).fit(X, rows["label"])
 
 
+def fit_catboost(path):
+    from catboost import CatBoostClassifier
+
+    X = pd.read_csv(path)
+    y = X.pop("label")
+    if "day" in X:
+        X["day"] = pd.to_datetime(X["day"]).astype("int64")
+    categories = list(X.select_dtypes(exclude="number"))
+    return CatBoostClassifier(cat_features=categories, verbose=0, allow_writing_files=False).fit(X, y)
+
+
 def prepare(folder, mixed):
     write(table(1000, mixed, seed=0), f"{folder}/train.csv")
     joblib.dump(fit_pipeline(f"{folder}/train.csv"), f"{folder}/pipeline")
-    for model in ("network", "tangent"):
+    joblib.dump(fit_catboost(f"{folder}/train.csv"), f"{folder}/catboost")
+    for model in MODELS:
         command(f"fit {folder}/train.csv --model {model} --no-report --out {folder}/{model} --json")
 
 
@@ -78,13 +94,16 @@ def measure(folder, rows, mixed):
     call("reading", "write_new_rows", str(path), rows, mixed)
     contenders = {
         "script": lambda: process([sys.executable, "-c", SCRIPT, folder / "pipeline", path]),
+        "CatBoost": lambda: process([sys.executable, "-c", SCRIPT, folder / "catboost", path]),
+        "kernel": lambda: command(f"predict {folder}/kernel {path} --out out.csv --json"),
         "network": lambda: command(f"predict {folder}/network {path} --out out.csv --json"),
         "tangent": lambda: command(f"predict {folder}/tangent {path} --out out.csv --json"),
     }
     rounds = [{name: run()[:2] for name, run in contenders.items()} for _ in range(3 if rows > 1000 else 9)]
     seconds, peaks = (pd.DataFrame(rounds).map(lambda pair, at=at: pair[at]).median() for at in (0, 1))
-    shares = (seconds / seconds["script"]).drop("script")
-    return {**seconds.add_suffix(" s"), **shares.add_suffix(" / script"), **peaks.add_suffix(" GB")}
+    shares = (seconds / seconds["script"])[list(MODELS)]
+    seconds["kernel / CatBoost"] = seconds["kernel"] / seconds["CatBoost"]
+    return {**seconds, **shares.add_suffix(" / script"), **peaks.add_suffix(" GB")}
 
 
 def run():
@@ -93,6 +112,6 @@ def run():
         with tempfile.TemporaryDirectory() as folder:
             # In processes of their own, since a child's peak memory starts from this one's.
             call("reading", "prepare", folder, mixed)
-            for rows in (100, 100_000, 1_000_000):
+            for rows in (100, 1_000_000):
                 results[f"{'mixed' if mixed else 'numbers'}, {rows:,}"] = measure(Path(folder), rows, mixed)
     show("Predicting a CSV file of 50 columns: medians of alternating rounds", pd.DataFrame(results).T)

@@ -8,9 +8,9 @@ import pandas as pd
 from measure import show
 from public_tables import names, read, split
 
-from gapcast import NetworkClassifier, TangentClassifier
+from gapcast import KernelClassifier, NetworkClassifier, TangentClassifier
 
-KINDS = {"network": NetworkClassifier, "tangent": TangentClassifier}
+KINDS = {"kernel": KernelClassifier, "network": NetworkClassifier, "tangent": TangentClassifier}
 OUTER_FOLDS = 5
 
 

@@ -88,3 +88,8 @@ def assert_same_fit(first, second):
         second.steps_,
         second.stop_reason_,
     )
+
+
+def small(kind, **settings):
+    """A classifier with those of the settings that its kind has."""
+    return kind(**{name: value for name, value in settings.items() if name in kind().get_params()})

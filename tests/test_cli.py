@@ -50,20 +50,15 @@ def test_mnist_from_the_environments_folder(data_dir, monkeypatch):
 
 def test_demo_prints_the_forecast_first_and_labels_every_number():
     text = gapcast("demo").stdout
-    assert (
-        text.index("Forecast for new rows")
-        < text.index("baseline")
-        < text.index("Training")
-        < text.index("Eq. 5")
-    )
-    assert all(kind in text for kind in ("estimate", "measured", "heuristic"))
+    assert text.index("Forecast for new rows") < text.index("baseline") < text.index("kernel, a blend")
+    assert all(kind in text for kind in ("estimate", "measured"))
 
 
 def test_the_summary_survives_an_ascii_terminal(table):
     result = CliRunner(charset="ascii").invoke(
         app, ["fit", "train.csv", "--steps", "3"], catch_exceptions=False
     )
-    assert "Eq. 5" in result.stdout
+    assert all(text in result.stdout for text in ("Eq. 5", "heuristic"))
 
 
 def test_a_bound_that_does_not_apply_has_a_reason_and_no_value(table):

@@ -193,6 +193,36 @@ def test_copied_texts_do_not_flatter_the_forecast():
     assert (clf.copies_, clf.forecast_.error > 0.3) == (120, True)
 
 
+@pytest.mark.parametrize(("stock", "share"), [(None, 0.05), ("", 0.5), ("no comment was given here", 0.3)])
+def test_a_stock_phrase_is_no_copy(stock, share):
+    (X, y), (new, new_y) = reviews(300), reviews(1000, seed=1)
+    for table in (X, new):
+        table.loc[np.random.default_rng(9).random(len(table)) < share, "review"] = stock
+    clf = KernelClassifier().fit(X, y)
+    assert clf.copies_ + clf.near_copies_ == 0
+    assert clf.forecast_.loss == pytest.approx(log_loss(new_y, clf.predict_proba(new)), abs=0.05)
+    assert clf.history_["train_loss"].iloc[-1] == pytest.approx(log_loss(y, clf.predict_proba(X)), abs=1e-3)
+
+
+def test_unseen_features_do_not_make_a_new_row_overconfident():
+    (X, y), (new, new_y) = bags(400, 50_000), bags(2000, 50_000, seed=1)
+    y, new_y = (each ^ (np.random.default_rng(7).random(len(each)) < 0.15) for each in (y, new_y))
+    clf = KernelClassifier().fit(X, y)
+    assert clf.forecast_.loss == pytest.approx(log_loss(new_y, clf.predict_proba(new)), abs=0.08)
+
+
+def test_a_list_or_series_of_texts_is_one_column():
+    X, y = reviews(60)
+    expected = KernelClassifier().fit(X, y).predict_proba(X)
+    assert_array_equal(KernelClassifier().fit(X["review"], y).predict_proba(list(X["review"])), expected)
+
+
+@pytest.mark.parametrize("rows", [3, 4, 10])
+def test_a_few_rows_of_noise_cannot_rule_out_a_blind_guess(rows):
+    forecast = KernelClassifier().fit(noisy(rows)[0], np.arange(rows) % 2).forecast_
+    assert forecast.loss_interval[0] < np.log(2) + 1e-3 < forecast.loss_interval[1]
+
+
 def test_wide_sparse_rows_stay_sparse():
     (X, y), new = bags(200, 2**24), bags(100, 2**24, seed=1)
     tracemalloc.start()

@@ -12,7 +12,7 @@ import pytest
 import torch
 import typer
 from commands import gapcast as run
-from samples import mixed_table
+from samples import mixed_table, small
 
 import gapcast
 from gapcast import plots
@@ -144,10 +144,10 @@ def test_each_fitted_attribute_is_documented(kind):
     table = mixed_table(30)
     fitted = [
         name
-        for name in dir(kind(steps=1).fit(table[["price"]], table["kind"]))
+        for name in dir(small(kind, steps=1).fit(table[["price"]], table["kind"]))
         if re.match("[a-z].*_$", name)
     ]
-    assert len(fitted) > 20
+    assert len(fitted) > 15
     assert not [name for name in fitted if not re.search(rf"\b{name}[ ,]", kind.__doc__)]
 
 

@@ -10,7 +10,7 @@ from commands import fit_json, gapcast, refusal
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import assert_same_fit, blobs
+from samples import assert_same_fit, blobs, small
 
 from gapcast import InputError, KernelClassifier, NetworkClassifier, TangentClassifier, load, prefixes, sweep
 from gapcast.relations.clustering import Residuals
@@ -97,7 +97,7 @@ def test_an_oversampled_class_is_found_and_named(kind):
     rng = np.random.default_rng(0)
     X, y = coins(rng, 165)[0] > 0, np.where(np.arange(165) < 15, "rare", "common")
     rows = np.append(np.arange(165), rng.integers(15, size=135))
-    clf = kind(width=32).fit(pd.DataFrame(X[rows]), y[rows])
+    clf = small(kind, width=32).fit(pd.DataFrame(X[rows]), y[rows])
     holds(clf, pd.DataFrame(coins(rng, 2000)[0] > 0), np.array(["rare", "common"] * 1000))
     assert clf.forecast_.error > 0.35
     assert "class 'rare', as oversampling does. The forecast is for the file's class shares" in clf.notes_[0]
@@ -202,8 +202,8 @@ def test_smote_does_not_make_noise_learnable():
 def test_repeated_measurements_show_in_the_files_order(kind, by_label):
     X, y, animal = animals(72, 6)
     order = y.argsort(kind="stable") if by_label else slice(None)
-    clf = kind(width=64).fit(X[order], y[order])
-    forecast, told = clf.forecast_, kind(width=64).fit(X, y, groups=animal).forecast_
+    clf = small(kind, width=64).fit(X[order], y[order])
+    forecast, told = clf.forecast_, small(kind, width=64).fit(X, y, groups=animal).forecast_
     error = holds(clf, *animals(4000, 1, seed=1)[:2])
     assert forecast.narrow_error_interval[1] < error == pytest.approx(forecast.batches.error, rel=0.25)
     assert np.ptp(forecast.batches.error_interval) < 1.5 * np.ptp(told.error_interval)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from samples import small
 
 from gapcast import KernelClassifier, NetworkClassifier, TangentClassifier
 
@@ -43,7 +44,7 @@ def problem(column):
 
 
 def fit(kind, X, y):
-    return kind(width=32, depth=1, steps=300, forecast=None).fit(X, y)
+    return small(kind, width=32, depth=1, steps=300, forecast=None).fit(X, y)
 
 
 @cache

@@ -257,7 +257,7 @@ def job_of(labels, test=None, classes=None, group=None, **columns):
     request = DataRequest(
         "train.csv", "y", classes, None, test and Path("test.csv"), group, None, None, [], [], None, file
     )
-    return load_data(request, seed=0)
+    return load_data(request, seed=0, model="kernel")
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def _facts(results: Results) -> Table:
         f"{name} ({count:,})" for name, count in zip(results["classes"], results["class_counts"], strict=True)
     ]
     facts = [
-        ("Data", "{data}: {features:,} columns used, target column {target!r}".format_map(results)),
+        ("Data", "{data}, target column {target!r}; columns used: {features:,}".format_map(results)),
         ("Classes", listing(classes)),
         *(("Note", note) for note in results["notes"]),
         *_model_facts(results),

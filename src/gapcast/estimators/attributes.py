@@ -55,10 +55,6 @@ class FittedAttributes:
         return self._result.suspects
 
     @property
-    def stability_(self) -> Floats | None:
-        return self._result.left_out.stability if self._result.left_out else None
-
-    @property
     def repeats_(self) -> int:
         return self._result.sample.repeats
 
@@ -113,6 +109,10 @@ class WeightAttributes(FittedAttributes):
     @property
     def initial_output_(self) -> str:
         return self._model.initial_output
+
+    @property
+    def stability_(self) -> Floats | None:
+        return self._result.left_out.stability if self._result.left_out else None
 
     @property
     def _model(self) -> TrainedLayers | TrainedModule:

@@ -26,6 +26,8 @@ class KernelClassifier(DescentClassifier):
     that and a Laplace kernel with learnt column weights, a small forest's kernel, and a Gaussian kernel on
     learnt bin edges. Free text and wide sparse rows get linear kernels on TF-IDF. It runs on the CPU.
 
+    `X` may also be a plain list or Series of texts.
+
     Parameters
     ----------
     text_model : str or path, optional
@@ -96,12 +98,22 @@ class KernelClassifier(DescentClassifier):
         return cast(TrainedBlend, self._result.model).candidates
 
     def _prepare(self, X: Any, y: Any, chosen: settings.Settings) -> tuple[Encoder, Values, Any]:
-        encoder, values, y = fit_encoder(self, X, y, vectors=True)
+        encoder, values, y = fit_encoder(self, _frame_if_texts(X, "text"), y, vectors=True)
         if any(column.kind == "text" for column in encoder.columns):
             return *encoder.with_text(values, chosen.text_model), y
         if chosen.text_model is not None:
             raise InputError("text_model needs a column of free text, and the rows have none.")
         return encoder, values, y
 
+    def _read(self, X: Any, encoder: Encoder) -> Values:
+        return super()._read(_frame_if_texts(X, encoder.columns[0].name), encoder)
+
     def _learner(self, chosen: settings.Settings) -> MakeLearner:
         return KernelLearner
+
+
+def _frame_if_texts(X: Any, name: str) -> Any:
+    is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
+    if is_flat and pd.api.types.infer_dtype(X, skipna=True) == "string":
+        return pd.Series(X).to_frame(name)
+    return X

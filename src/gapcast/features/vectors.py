@@ -63,10 +63,17 @@ class SparseBlock:
 
         place = self.kept.searchsorted(counts.indices)
         known = np.append(self.kept, -1)[place] == counts.indices
-        row, place = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))[known], place[known]
-        values = np.arcsinh(counts.data[known] / self.typical[place]) * self.rarity[place]
+        place[~known] = -1
+        # A left-out row's own rare features count in its norm, so a new row's unseen ones must too. Each
+        # counts as one that training saw once, in this row.
+        typical = np.where(
+            known, np.append(self.typical, 1)[place], abs(counts.data) if self.view == "matrix" else 1
+        )
+        values = np.arcsinh(counts.data / typical) * np.append(self.rarity, self.rarity.max(initial=1))[place]
+        row = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
         values /= np.sqrt(np.bincount(row, values**2))[row].clip(1e-300)
-        return sparse.csr_array((np.float32(values), (row, place)), (counts.shape[0], len(self.kept)))
+        entries = values[known].astype(np.float32), (row[known], place[known])
+        return sparse.csr_array(entries, (counts.shape[0], len(self.kept)))
 
 
 def _count(view: str, cells: Any) -> Any:
@@ -88,7 +95,8 @@ def _count(view: str, cells: Any) -> Any:
 
 
 def _plain(text: str) -> str:
-    return _START + unicodedata.normalize("NFKC", text).casefold()
+    words = unicodedata.normalize("NFKC", text).casefold().strip()
+    return words and _START + words
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from gapcast.arrays import Floats, Indices
 from gapcast.devices import full_precision
 from gapcast.features.findings import describe_columns
 from gapcast.features.scaling import Scaler
-from gapcast.features.sketch import with_sketch
+from gapcast.features.sketch import sketch_of
 from gapcast.features.transformation import Transformation
 from gapcast.fitting.batches import BatchScreen, Suspicion
 from gapcast.fitting.forecasting import find_contradiction, judge, with_batches
@@ -90,9 +90,9 @@ def _arrange(
     """The rows that training sees, and the scaling that is fitted to them."""
     encoder, labels = problem.encoder, problem.labels
     features = encoder.expand(problem.values)
-    observed = with_sketch(features, encoder.vectors(problem.values))
+    sketch = sketch_of(encoder.vectors(problem.values))
     rows = TrainingRows.arrange(
-        observed, labels.codes, labels.weights, problem.groups, rng, chosen.independent, problem.times
+        features, labels.codes, labels.weights, problem.groups, rng, chosen.independent, problem.times, sketch
     )
     return rows, Transformation(
         encoder, Scaler.fit(chosen.scaling, features[rows.source], encoder.indicators)

@@ -85,7 +85,9 @@ class KernelLearner(Learner):
             log = self._log(plan, candidates, choices)
         unpaid = choices.main.blend([path.left_out for path in paths]).T
         log.prepaid_optimism = folds.scored.mean(log.chosen_scores - self.targets.score_rows(unpaid)).clip(0)
-        descent = Descent("momentum", None, None, log.chosen.step, "each candidate's forecast was lowest")
+        at_limit = log.chosen.step == CHECKPOINTS[-1]
+        reason = "a candidate reached its limit" if at_limit else "each candidate's forecast stopped falling"
+        descent = Descent("momentum", None, None, log.chosen.step, reason)
         model = self._trained(candidates, choices.main)
         return Trained(model, descent, log, "refit", extra_scores, None, log.chosen.states)
 

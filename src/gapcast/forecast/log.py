@@ -118,8 +118,10 @@ class StageLog(Resumable):
             means = scores.means[:, index]
             low, high = scores.error_intervals() if index else scores.loss_intervals()
             if self._allows_for_learning and folds.periods is None:
-                gaps = means - self.measurements()[f"train_{name}"].to_numpy()
-                low = np.maximum(0, low - learning_allowance(gaps, len(folds)))
+                trained = self.measurements()[f"train_{name}"].to_numpy()
+                low = np.maximum(0, low - learning_allowance(means - trained, len(folds)))
+                # A run's class shares lean against the rows that it left out, and the main run's do not.
+                low[0] = min(low[0], trained[0])
             columns |= {f"forecast_{name}": means, f"forecast_{name}_low": low, f"forecast_{name}_high": high}
             at = self._chosen_index
             estimates.append(float(min(ceiling, means[at] + added[index])))

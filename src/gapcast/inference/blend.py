@@ -29,8 +29,8 @@ class KernelTerm:
     form: Literal["kernel"] = "kernel"
 
     def __call__(self, views: Views) -> Singles:
-        # A matrix product rounds each row by its place among the others. So that a row's outputs do not depend
-        # on them, the first product is taken in float64, and the second one row at a time.
+        # A matrix product rounds each row by its place among the others. So that a row's outputs do not
+        # depend on them, the first product is taken in float64, and the second one row at a time.
         kernel, (landmarks, coefficients) = KERNELS[self.kernel], self._factors
         rows = kernel.lift_rows(self.features(views).astype(np.float64))
         blocks = (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))

@@ -143,7 +143,13 @@ class FrameSchema:
         )
         if not (values or texts):
             reasons = listing([f"{each.column.name!r} ({each.column.kind})" for each in findings])
-            raise InputError(f"There is no column to learn from. Left out: {reasons}. --keep overrules.")
+            has_text = any(each.column.kind == "free text" for each in findings)
+            cure = (
+                "Only the kernel model reads text: fit that, with none of the network's settings"
+                if has_text
+                else "--keep overrules"
+            )
+            raise InputError(f"There is no column to learn from. Left out: {reasons}. {cure}.")
         named = all(isinstance(name, str) for name in frame.columns)
         schema = cls(tuple(each.column for each in findings), named, dict(given))
         matrix = np.stack(values).T if values else np.zeros((len(frame), 0))

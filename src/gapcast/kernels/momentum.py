@@ -18,8 +18,9 @@ _SAFETY = 0.8
 _GROWTH = 1.5
 # and moves no output further than this, past which the quadratic model says nothing.
 _LONGEST_MOVE = 4.0
-# A longer step, for each row, would only fit the rounding of a kernel that cannot tell the rows apart.
-_LONGEST_STEP = 1e3
+# Equal rows with different labels have large coefficients that cancel. If these grew by more than this in a
+# step, their rounding would be fitted.
+_LARGEST_CHANGE = 10.0
 # The intercept takes this share of Newton's step. With two classes of a softmax, a whole one overshoots.
 _INTERCEPT_SHARE = 0.5
 # The intercept counts each class so many more times, so that one which a run lacks stays possible.
@@ -65,9 +66,9 @@ def descend_with_momentum(
         move = multiply(direction)
         offset = _total(move * curvatures) / total_curvature
         move -= offset
-        grown = np.where(step_sizes > 0, _GROWTH * step_sizes, np.float32(_LONGEST_STEP * rows))
+        grown = np.where(step_sizes > 0, _GROWTH * step_sizes, np.float32(np.inf))
         step_sizes = np.minimum(grown, _safe_steps(residuals, move, probabilities, weights))
-        step_sizes = step_sizes.clip(0, _LONGEST_STEP * rows)
+        step_sizes = np.minimum(step_sizes, _LARGEST_CHANGE / _largest(direction))
         pull = _PSEUDO_COUNT / rows * (targets.classes * _total(expected) - 1)
         shift = (_INTERCEPT_SHARE * (total + pull) / total_curvature).clip(-1, 1)
         before, steps = point, steps + 1
@@ -84,8 +85,12 @@ def _safe_steps(residuals: Singles, move: Singles, probabilities: Singles, weigh
     variances = np.einsum("rkn,rkn->rn", weighted, move) - np.square(weighted.sum(1))
     curvature = np.einsum("rn,rn->r", variances, weights[:, 0], dtype=np.float64).clip(_TINY)
     slope = np.einsum("rkn,rkn->r", residuals, move)
-    longest = _LONGEST_MOVE / abs(move).max((1, 2)).clip(_TINY)
+    longest = _LONGEST_MOVE / _largest(move).ravel()
     return np.asarray(np.minimum(_SAFETY * slope / curvature, longest).clip(0), np.float32)[:, None, None]
+
+
+def _largest(values: Singles) -> Singles:
+    return np.asarray(abs(values).max((1, 2), keepdims=True).clip(_TINY))
 
 
 def _total(values: Singles) -> Singles:

@@ -33,7 +33,7 @@ def _migrate(run: Saved) -> Saved:
         "stability": fitted["stability_"],
     }
     return {
-        "settings": no_architecture | run["settings"] | {"independent": False},
+        "settings": no_architecture | run["settings"] | {"independent": False, "text_model": None},
         "seed": fitted["seed_"],
         "versions": fitted["versions_"].items(),
         "classes": fitted["classes_"],

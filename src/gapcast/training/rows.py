@@ -14,6 +14,7 @@ from gapcast.relations.interpolations import find_interpolations
 from gapcast.relations.links import first_of_each, link
 from gapcast.relations.measurements import measured_columns
 from gapcast.relations.near_copies import find_near_copies
+from gapcast.relations.stock_phrases import find_stock_phrases
 
 # A class was oversampled if copies have grown it by this factor more than they have grown another.
 _OVERSAMPLED = 1.25
@@ -68,20 +69,31 @@ class TrainingRows:
         rng: np.random.Generator,
         known_independent: bool,
         times: Floats | None = None,
+        sketch: Floats | None = None,
     ) -> "TrainingRows":
         """`groups` are codes from 0. Rows of weight zero are dropped.
 
         Rows of different `times` are separate observations: if rows come back later, so will new ones.
+        A `sketch` holds further features, which stand for free text or sparse rows.
         """
-        observations = features if times is None else np.column_stack([features, times])
+        plain = features if times is None else np.column_stack([features, times])
+        observations = plain if sketch is None else np.column_stack([plain, sketch])
+        is_stock = np.zeros(len(labels), dtype=bool)
+        if sketch is not None:
+            is_stock = find_stock_phrases(_rank_rows(sketch), np.count_nonzero(sketch, axis=1) == 0, labels)
         active = np.flatnonzero(weights > 0)
         _, pattern = np.unique(_rank_rows(observations)[active], return_inverse=True)
         order = np.lexsort((weights[active], labels[active], pattern))
         active, pattern = active[order], pattern[order]
         starts_family = np.ones(len(active), dtype=bool)
         if not known_independent:
-            copied = find_copies(observations, active, pattern, labels[active])
-            starts_family = np.append(True, np.diff(pattern) != 0) | ~copied[pattern]
+            copied = np.zeros(len(active), dtype=bool)
+            # Rows that share a stock phrase are copies only if their other columns say so.
+            for part, seen in ((~is_stock[active], observations), (is_stock[active], plain)):
+                if part.any() and seen.size:
+                    own = np.unique(pattern[part], return_inverse=True)[1]
+                    copied[part] = find_copies(seen, active[part], own, labels[active[part]])[own]
+            starts_family = np.append(True, np.diff(pattern) != 0) | ~copied
         is_new = starts_family | np.append(True, np.diff(labels[active]) != 0)
         shuffle = rng.permutation(int(is_new.sum()))
         merged = shuffle[is_new.cumsum() - 1]
@@ -92,6 +104,8 @@ class TrainingRows:
         repeats = len(active) - int(pattern[-1]) - 1
         rows = cls(source, position, summed / summed.mean(), families, families, repeats)
         if not known_independent:
+            if sketch is not None:
+                features = np.column_stack([features, _scattered(sketch, source[is_stock[source]])])
             rows = rows._with_near_copies(features, labels[source], times is None)
         if groups is None:
             return rows
@@ -116,6 +130,14 @@ def _joined(groups: Indices, starts: Indices, ends: Indices) -> Indices:
     """The groups, with further links between rows."""
     everyone = np.arange(len(groups))
     return link(len(groups), np.append(everyone, starts), np.append(first_of_each(groups), ends))
+
+
+def _scattered(sketch: Floats, stock_rows: Indices) -> Floats:
+    """The sketch, with stock phrases made unlike each other, so that they are no clump of near copies."""
+    scattered = sketch.copy()
+    noise = np.random.default_rng(0).standard_normal((len(stock_rows), sketch.shape[1]))
+    scattered[stock_rows] = noise * sketch.std()
+    return scattered
 
 
 def _power_of_two(near: float) -> float:
