@@ -22,6 +22,8 @@ CHECKPOINTS = checkpoint_steps(_MOST_STEPS)
 _ROSE = 1.01
 # or once two checkpoints have lowered it by less than this share and this amount, from this step on.
 _LEAST_SHARE, _LEAST_AMOUNT, _FLAT_FROM = 0.004, 1e-4, 10
+# On later rows the forecast may rise at first, and fall far lower once the model has learnt how the rule moves.
+_STEPS_FOR_LATER_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ def follow(
     own_run, rows = folds.of_row + 1, np.arange(len(folds.of_row))
     records: list[tuple[Singles, Floats, Singles, Singles, Singles]] = []
     losses: list[float] = []
+    fewest_steps = 0 if folds.periods is None else _STEPS_FOR_LATER_ROWS
     for step, point in enumerate(
         descend_with_momentum(partial(_multiply, operators, cores), targets, weights)
     ):
@@ -93,7 +96,10 @@ def follow(
         losses.append(float(row_losses.mean()))
         if losses[-1] <= min(losses[1:], default=np.inf):
             fold_coefficients = point.coefficients[1:]
-        if step == _MOST_STEPS or (_has_turned(losses, step) if stop is None else len(losses) > max(1, stop)):
+        has_ended = (
+            step >= fewest_steps and _has_turned(losses, step) if stop is None else len(losses) > max(1, stop)
+        )
+        if step == _MOST_STEPS or has_ended:
             break
     return Path(*map(np.array, zip(*records, strict=True)), fold_coefficients)  # type: ignore[call-arg]
 
