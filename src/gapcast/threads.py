@@ -1,6 +1,7 @@
 """Work in several threads, and the process-wide settings that such threads share."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -67,7 +68,29 @@ class Cores:
 
     def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
         """`work` on each of `items`, in their order."""
-        return list((self._pool.map if min(self.count, len(items)) > 1 else map)(work, items))
+        waiting, outcomes = deque(enumerate(items)), {}
+
+        def take_turns() -> None:
+            try:
+                while (taken := _next(waiting)) is not None:
+                    outcomes[taken[0]] = work(taken[1])
+            finally:
+                # After an error or Ctrl-C, the other threads begin nothing new.
+                waiting.clear()
+
+        # Waking a thread can take as long as an item, so each is woken once, and this one works too.
+        helpers = [self._pool.submit(take_turns) for _ in range(min(self.count, len(items)) - 1)]
+        take_turns()
+        for helper in helpers:
+            helper.result()
+        return [outcomes[index] for index in range(len(items))]
+
+
+def _next(waiting: deque[Item]) -> Item | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 @contextmanager

@@ -109,7 +109,9 @@ class StageLog(Resumable):
             added = optimism(scores.means[:, 0], scores.deviations, rng)
         if self.prepaid_optimism is not None:
             # A chance likeness of two rows flatters both, so leaving one out of a choice pays for half.
-            added += self.prepaid_optimism
+            # Such likenesses decide the choice only while the forecast is near the baseline.
+            nearness = min(1.0, self._forecasts[-1] / max(1e-300, targets.baseline()[0])) ** 2
+            added += nearness * self.prepaid_optimism
         if (self._search or self.prepaid_optimism is not None) and self.chosen.left_out is not None:
             added[1] += share_optimism(targets, targets.log_probabilities(self.chosen.left_out), rng)
         columns: dict[str, Floats] = {}
@@ -134,7 +136,7 @@ class StageLog(Resumable):
             error_interval,
             method,
             len(folds),
-            float(added[0]) * (1 if self.prepaid_optimism is None else 2),
+            float(added[0] + (0 if self.prepaid_optimism is None else self.prepaid_optimism[0])),
             *targets.baseline(),
             loss_interval,
             error_interval,

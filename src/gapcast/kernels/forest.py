@@ -131,7 +131,9 @@ class ForestOperator(Operator):
 
 def _paths(parent: Indices) -> sparse.csr_array:
     """(nodes, nodes): for each leaf, itself and the nodes above it but the root, which all rows share."""
-    leaves = np.setdiff1d(np.flatnonzero(parent >= 0), parent)
+    is_leaf = parent >= 0
+    is_leaf[parent[is_leaf]] = False
+    leaves = np.flatnonzero(is_leaf)
     pairs, above = [np.zeros((2, 0), np.intp)], leaves
     while len(leaves):
         pairs.append(np.stack([leaves, above]))

@@ -22,7 +22,7 @@ CHECKPOINTS = checkpoint_steps(_MOST_STEPS)
 _ROSE = 1.01
 # or once two checkpoints have lowered it by less than this share and this amount, from this step on.
 _LEAST_SHARE, _LEAST_AMOUNT, _FLAT_FROM = 0.004, 1e-4, 10
-# On later rows the forecast may rise at first, and fall far lower once the model has learnt how the rule moves.
+# On later rows the forecast may rise at first, and fall once the model has learnt how the rule moves.
 _STEPS_FOR_LATER_ROWS = 25
 
 
