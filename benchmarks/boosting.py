@@ -103,7 +103,11 @@ def compare(name, rows, seed, threads):
 def report(title, records):
     tables = records.drop(columns="seed").groupby(["model", "classes", "table"]).mean()
     peer = tables.loc["CatBoost"]
-    tables["loss ratio"], tables["speed"] = tables["loss"] / peer["loss"], peer["seconds"] / tables["seconds"]
+    beside = peer.loc[tables.index.droplevel("model")].set_axis(tables.index)
+    tables["loss ratio"], tables["speed"] = (
+        tables["loss"] / beside["loss"],
+        beside["seconds"] / tables["seconds"],
+    )
     show(f"{title}: gapcast on each table", tables.loc["gapcast"].assign(peer_seconds=peer["seconds"]))
     tables = tables.reset_index()
     summary = pd.concat([tables, tables.assign(classes="all")]).groupby(["classes", "model"])

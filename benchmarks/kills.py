@@ -36,7 +36,17 @@ def run():
         X.assign(digit=y < 5)[:600].to_csv("digits.csv", index=False)
         folder, fit = (
             Path("run"),
-            ["fit", "digits.csv", "--no-report", "--save-every", 0.05, "--overwrite", "--out"],
+            [
+                "fit",
+                "digits.csv",
+                "--model",
+                "network",
+                "--no-report",
+                "--save-every",
+                0.05,
+                "--overwrite",
+                "--out",
+            ],
         )
         gapcast(*fit, "old", "--steps", 3)
         process = start([*fit, "whole"], Path("whole"))
