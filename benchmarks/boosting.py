@@ -39,6 +39,9 @@ def for_catboost(X, _):
 
 
 def with_categories(X, training):
+    # scikit-learn's boosting fails on a column that is all gaps.
+    training = training.dropna(axis=1, how="all")
+    X = X[training.columns]
     kinds = {name: pd.CategoricalDtype(training[name].dropna().unique()) for name in text_columns(training)}
     return X.astype(kinds).set_axis([f"x{index}" for index in range(X.shape[1])], axis=1)
 

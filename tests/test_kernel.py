@@ -57,7 +57,7 @@ def few_landmarks(monkeypatch):
     """As a large table is trained."""
     monkeypatch.setattr(operators, "_ROWS_FOR_WHOLE_KERNEL", 0)
     monkeypatch.setattr(operators, "_LANDMARKS_FOR_ROOT", 4)
-    monkeypatch.setattr(operators, "_FEWEST_LANDMARKS", 0)
+    monkeypatch.setattr(operators, "FEWEST_LANDMARKS", 0)
     monkeypatch.setattr(search, "_ROWS_FOR_ADDITIVE", 0)
 
 

@@ -200,7 +200,7 @@ def test_the_blends_weights_minimise_its_loss(classes):
     def objective(weights):
         outputs = np.tensordot(weights, departures, 1)
         logs = special.log_softmax(np.vstack([0 * outputs, outputs]) if classes == 2 else outputs, axis=0)
-        pull = 8 * (3 * weights.var() + (weights.sum() - 1) ** 2)
+        pull = 3 * (3 * weights.var() + (weights.sum() - 1) ** 2)
         return pull - targets.weights @ logs[targets.labels, np.arange(400)]
 
     expected = optimize.minimize(objective, np.ones(3), bounds=[(0, None)] * 3).x

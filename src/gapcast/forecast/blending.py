@@ -11,7 +11,7 @@ from gapcast.arrays import Floats, Singles
 from gapcast.training.targets import Targets, output_probabilities
 
 # The weights are pulled towards equal ones that add up to 1, as strongly as by about this many rows.
-_PULL = 16.0
+_PULL = 6.0
 # Newton's method ends once a step promises less than this, in summed loss.
 _TOLERANCE, _MOST_STEPS = 0.02, 30
 

@@ -16,7 +16,7 @@ from gapcast.inference.views import FeatureMap, SparseView, Views
 _ROWS_FOR_WHOLE_KERNEL = 2500
 # Then the landmarks grow with the root of the rows, until a run's matrix has so many entries.
 _LANDMARKS_FOR_ROOT, _MOST_ENTRIES = 20, 3.7e7
-_FEWEST_LANDMARKS = 256
+FEWEST_LANDMARKS = 256
 # Equal landmarks and rounding make their matrix singular. This share of its diagonal is added.
 _JITTER = 3e-3
 
@@ -24,7 +24,7 @@ _JITTER = 3e-3
 def count_landmarks(rows: int) -> int:
     if rows <= _ROWS_FOR_WHOLE_KERNEL:
         return rows
-    return int(max(_FEWEST_LANDMARKS, min(_LANDMARKS_FOR_ROOT * math.sqrt(rows), _MOST_ENTRIES / rows)))
+    return int(max(FEWEST_LANDMARKS, min(_LANDMARKS_FOR_ROOT * math.sqrt(rows), _MOST_ENTRIES / rows)))
 
 
 class Operator(ABC):

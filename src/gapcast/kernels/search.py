@@ -16,7 +16,13 @@ from gapcast.inference.kernels import KernelName
 from gapcast.inference.views import DenseView, FeatureMap, SparseView, Views
 from gapcast.kernels.column_weights import feature_weights, squared_gradients
 from gapcast.kernels.forest import Forest, ForestOperator
-from gapcast.kernels.operators import DenseOperator, Operator, SparseOperator, count_landmarks
+from gapcast.kernels.operators import (
+    FEWEST_LANDMARKS,
+    DenseOperator,
+    Operator,
+    SparseOperator,
+    count_landmarks,
+)
 from gapcast.kernels.paths import Candidate, Path
 from gapcast.kernels.ramps import ramp_features
 from gapcast.threads import Cores
@@ -32,6 +38,9 @@ _LATER_ROUNDS: list[tuple[KernelName, DenseView]] = [("laplace", "scores"), ("la
 _ROUNDS: list[tuple[KernelName, DenseView]] = [("tangent", "values"), *_LATER_ROUNDS * 2]
 # Further rounds follow while the last one lowered the forecast to this share.
 _FEWEST_ROUNDS, _WORTH_A_ROUND = 2, 0.95
+# The tangent kernel is the smoothest and takes the most steps, and its main job is to weigh the columns.
+# So its matrix gets no more entries than this.
+_TANGENT_ENTRIES = 8_000_000
 # A node counts in a kernel by its share of the rows to this power, so that small ones are learnt too.
 _NODE_POWER = {"forest": -0.6, "additive": -0.2}
 # From here on, rows suffice to learn a jagged effect of a single column.
@@ -140,8 +149,10 @@ class Search:
         rows, room = len(self.views), self._room
         seen = [np.arange(rows), *map(np.flatnonzero, self.folds.run_weights(self.targets.weights))]
         # A landmark is predicted better than a new row, so no run may have one that it is scored on.
-        if len(maps) == 1 and count_landmarks(rows) < rows:
-            maps = maps * len(seen)
+        if count_landmarks(rows) < rows:
+            maps = maps * len(seen) if len(maps) == 1 else maps
+            if kernel == "tangent" and maps[0].view != "embedding":
+                room = room[:, : max(FEWEST_LANDMARKS, _TANGENT_ENTRIES // rows)]
 
         def build(run: int) -> Operator:
             return DenseOperator(
