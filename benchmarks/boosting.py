@@ -1,5 +1,6 @@
 """The kernel model with its forecast, against one fit of each peer, on tables that it was not tuned on."""
 
+import tempfile
 import warnings
 from functools import partial
 
@@ -8,7 +9,7 @@ import pandas as pd
 from catboost import CatBoostClassifier
 from joblib import Parallel, cpu_count, delayed
 from lightgbm import LGBMClassifier
-from measure import geometric_mean, show, timed
+from measure import command, geometric_mean, show, timed
 from public_tables import names, split
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_iris
@@ -135,7 +136,16 @@ def measure(rows, threads, seeds=(1, 2, 3)):
     report(f"Up to {rows:,} rows, {threads} threads, {len(seeds)} splits", pd.DataFrame(records))
 
 
+def peak_memory(rows=SIZES[-1]):
+    X, _, y, _ = split("bank_marketing", rows)
+    with tempfile.TemporaryDirectory() as folder:
+        X.assign(target=y).to_csv(f"{folder}/table.csv", index=False)
+        seconds, peak, _ = command(f"fit {folder}/table.csv --json")
+    print(f"\nThe whole command on {len(X):,} rows: {seconds:.0f} s, {peak:.2f} GB")
+
+
 def run():
+    peak_memory()
     for rows in SIZES:
         for threads in (1, cpu_count()):
             measure(rows, threads)

@@ -54,7 +54,20 @@ def report(runs):
     show(f"Means of {runs['seed'].nunique()} runs. The distance from the truth is a share of it", means)
 
 
+def on_random_labels(seed, rows, columns):
+    rng = np.random.default_rng(seed)
+    forecast = KernelClassifier().fit(rng.normal(size=(rows, columns)), rng.integers(2, size=rows)).forecast_
+    return {"loss": forecast.loss, "error": forecast.error}
+
+
+def random_labels():
+    for rows, columns in [(200, 10), (100, 5000)]:
+        runs = Parallel(n_jobs=-1)(delayed(on_random_labels)(seed, rows, columns) for seed in SEEDS)
+        show(f"Random labels, {rows} rows of {columns:,} columns", pd.DataFrame(runs).agg(["mean", "sem"]))
+
+
 def run():
+    random_labels()
     for kernel in (True, False):
         print(
             "\nThe kernel model"
