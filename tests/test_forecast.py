@@ -275,3 +275,10 @@ def test_a_small_wide_table_is_learnt():
         X = np.random.default_rng(seed).normal(size=(540, 1000)) + 0.08 * (2 * y[:, None] - 1)
         errors.append(1 - TangentClassifier().fit(X[:40], y[:40]).score(X[40:], y[40:]))
     assert np.mean(errors) < 0.4
+
+
+def test_two_groups_give_no_interval_past_any_rows_loss():
+    X, signs = noisy_rows(80)
+    clf = TangentClassifier(width=16).fit(X, signs, groups=np.arange(80) % 2)
+    worst = -np.log(clf.oof_proba_[np.arange(80), (signs > 0) * 1].min())
+    assert clf.forecast_.loss < clf.forecast_.loss_interval[1] < max(worst, clf.forecast_.loss + 3) + 0.1

@@ -15,6 +15,8 @@ _HORIZON = 0.4
 _UNSEEN_DRIFT = 0.55
 # An untrained model's loss has no variance, but a mean of many equal numbers still has rounding.
 _ROUNDING = 1e-12
+# The loss of a row whose label was given a probability of 5%.
+_CONFIDENT_MISTAKE = 3.0
 
 
 def _drift(centred: Floats, targets: Targets, periods: Indices, noise: Floats) -> Floats:
@@ -54,7 +56,11 @@ class LeftOutScores:
         self._quantile = _INFLATION * float(special.stdtrit(self._draws - 1, 0.975))
         wrong = targets.mean(scores[:, 0] * scores[:, 1])
         # The loss of a typical mistake; where none was seen, of a confident one.
-        self._mistake = np.where(self.means[:, 1] > 0, wrong / self.means[:, 1].clip(min=1e-300), 3.0)
+        self._mistake = np.where(
+            self.means[:, 1] > 0, wrong / self.means[:, 1].clip(min=1e-300), _CONFIDENT_MISTAKE
+        )
+        # With two or three draws the upper arm would be hundreds, far above the loss of any one row.
+        self._highest = np.maximum(scores[:, 0].max(-1), self.means[:, 0] + _CONFIDENT_MISTAKE)
 
     def loss_intervals(self) -> tuple[Floats, Floats]:
         """A score interval for a mean whose variance grows with it.
@@ -67,7 +73,9 @@ class LeftOutScores:
             self._quantile**2 * np.maximum(variance / loss.clip(min=1e-300), self._mistake / self._draws) / 2
         )
         above = growth + np.sqrt(growth**2 + self._quantile**2 * variance)
-        return np.maximum(0, loss - self._quantile * np.sqrt(variance) - _ROUNDING), loss + above
+        return np.maximum(0, loss - self._quantile * np.sqrt(variance) - _ROUNDING), np.minimum(
+            loss + above, self._highest
+        )
 
     def error_intervals(self) -> tuple[Floats, Floats]:
         """Wilson's interval, for as many independent rows as would give the measured variance."""
