@@ -48,8 +48,6 @@ class DescentLearner(Learner):
     inputs: Tensor
     """`rows` on training's device."""
     solver: str
-    initial_output: str
-    """ "zero" or "random"."""
 
     def __init__(
         self,

@@ -148,7 +148,6 @@ class KernelLearner(Learner):
             plan.test_scorer(lambda stage: stage.states),
             search=False,
             learns_features=True,
-            allows_for_learning=True,
         )
         log.follow(stages)
         return log

@@ -51,9 +51,12 @@ class LayeredLearner(DescentLearner):
             default.depth if chosen.depth == "auto" else int(chosen.depth),
             default.activation if chosen.activation == "auto" else chosen.activation,
         )
-        # The paper's scalings get the paper's start.
-        automatic = "random" if chosen.scaling in ("unit", "none") else "zero"
-        self.initial_output = automatic if chosen.initial_output == "auto" else chosen.initial_output
+        self.initial_output = self._choose_initial_output()
+
+    def _choose_initial_output(self) -> str:
+        """Either "zero" or "random". The paper's scalings get the paper's start."""
+        automatic = "random" if self.chosen.scaling in ("unit", "none") else "zero"
+        return automatic if self.chosen.initial_output == "auto" else self.chosen.initial_output
 
     @cached_property
     def initial_weights(self) -> list[Floats]:
@@ -94,19 +97,12 @@ class NetworkLearner(LayeredLearner):
     name = "network"
     default_architecture = settings.NETWORK
 
-    def __init__(
-        self,
-        chosen: Settings,
-        transformation: Transformation,
-        values: Values,
-        targets: Targets,
-        rng: np.random.Generator,
-    ) -> None:
-        super().__init__(chosen, transformation, values, targets, rng)
-        if self.architecture.width % 2:
-            if chosen.initial_output == "zero":
-                raise InputError("initial_output='zero' pairs the units, so it needs an even width.")
-            self.initial_output = "random"
+    def _choose_initial_output(self) -> str:
+        if self.architecture.width % 2 == 0:
+            return super()._choose_initial_output()
+        if self.chosen.initial_output == "zero":
+            raise InputError("initial_output='zero' pairs the units, so it needs an even width.")
+        return "random"
 
     @cached_property
     def initial_weights(self) -> list[Floats]:

@@ -25,8 +25,6 @@ from gapcast.training.targets import Targets
 class ModuleLearner(DescentLearner):
     """`template` is a private copy of the module, in training's precision."""
 
-    initial_output = "random"
-
     def __init__(
         self,
         template: nn.Module,

@@ -30,10 +30,7 @@ class StageLog(Resumable):
         score_test: TestScorer | None,
         search: bool,
         learns_features: bool,
-        allows_for_learning: bool = False,
     ) -> None:
-        """With `allows_for_learning`, the intervals allow for the rows that each left-out run lacks."""
-        self._allows_for_learning = allows_for_learning
         self._targets = targets
         self._scored = folds.scored if folds else targets
         self._learns_features = learns_features
@@ -45,7 +42,10 @@ class StageLog(Resumable):
         self._forecasts: list[float] = []
         self.stop_reason = "the search reached its limit" if search else "the steps were given"
         self.prepaid_optimism: Floats | None = None
-        """How much higher the left-out loss and error are, as the trainer's choices left each row out."""
+        """For a blend: how much higher the left-out loss and error are, as its choices left each row out.
+
+        A blend's intervals also allow for the rows that each left-out run lacks.
+        """
 
     def __len__(self) -> int:
         return len(self._records)
@@ -119,8 +119,8 @@ class StageLog(Resumable):
         for index, (name, ceiling) in enumerate([("loss", np.inf), ("error", 1.0)]):
             means = scores.means[:, index]
             low, high = scores.error_intervals() if index else scores.loss_intervals()
-            if self._allows_for_learning and folds.periods is None:
-                trained = self.measurements()[f"train_{name}"].to_numpy()
+            if self.prepaid_optimism is not None and not self._for_later_rows:
+                trained = np.array([record[f"train_{name}"] for record in self._records])
                 low = np.maximum(0, low - learning_allowance(means - trained, len(folds)))
                 # A run's class shares lean against the rows that it left out, and the main run's do not.
                 low[0] = min(low[0], trained[0])

@@ -29,12 +29,17 @@ class Trees:
                 return nodes
             nodes = below
 
+    @staticmethod
+    def first_nodes(forests: list["Trees"]) -> Indices:
+        """Where each forest's nodes begin once the forests are joined."""
+        return np.cumsum([0, *(len(each.feature) for each in forests[:-1])])
+
     @classmethod
     def join(cls, forests: list["Trees"]) -> "Trees":
-        starts = np.cumsum([0, *(len(each.feature) for each in forests)])
+        starts = cls.first_nodes(forests)
         return cls(
-            np.concatenate([each.roots + start for each, start in zip(forests, starts, strict=False)]),
+            np.concatenate([each.roots + start for each, start in zip(forests, starts, strict=True)]),
             np.concatenate([each.feature for each in forests]),
             np.concatenate([each.threshold for each in forests]),
-            np.concatenate([each.first_child + start for each, start in zip(forests, starts, strict=False)]),
+            np.concatenate([each.first_child + start for each, start in zip(forests, starts, strict=True)]),
         )

@@ -91,12 +91,13 @@ class Forest:
 
     @classmethod
     def join(cls, forests: list["Forest"]) -> "Forest":
-        starts = np.cumsum([0, *(len(each.parent) for each in forests)])
+        trees = [each.trees for each in forests]
+        starts = Trees.first_nodes(trees)
         parents = [
-            each.parent + start * (each.parent >= 0) for each, start in zip(forests, starts, strict=False)
+            each.parent + start * (each.parent >= 0) for each, start in zip(forests, starts, strict=True)
         ]
         return cls(
-            Trees.join([each.trees for each in forests]),
+            Trees.join(trees),
             np.concatenate(parents),
             np.concatenate([each.share for each in forests]),
             np.concatenate([each.gain for each in forests]),

@@ -46,11 +46,6 @@ class Path:
     def losses(self) -> Floats:
         return np.asarray(self.row_losses.mean(1))
 
-    @property
-    def best(self) -> int:
-        """The checkpoint of the lowest forecast."""
-        return int(self.losses.argmin())
-
 
 @dataclass(frozen=True)
 class Candidate:
@@ -78,7 +73,7 @@ def follow(
 
     With `stop`, descent goes to that checkpoint, whatever the forecast does.
     """
-    weights = np.concatenate([targets.weights[None], folds.run_weights(targets.weights)])
+    weights = folds.with_main_run(targets.weights)
     own_run, rows = folds.of_row + 1, np.arange(len(folds.of_row))
     records: list[tuple[Singles, Floats, Singles, Singles, Singles]] = []
     losses: list[float] = []

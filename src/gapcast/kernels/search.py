@@ -13,6 +13,7 @@ import numpy as np
 from gapcast.arrays import Floats, Indices, Singles
 from gapcast.inference.blend import KernelTerm
 from gapcast.inference.kernels import KernelName
+from gapcast.inference.trees import Trees
 from gapcast.inference.views import DenseView, FeatureMap, SparseView, Views
 from gapcast.kernels.column_weights import feature_weights, squared_gradients
 from gapcast.kernels.forest import Forest, ForestOperator
@@ -128,8 +129,8 @@ class Search:
     def _on_leaves(self, name: str, forests: list[Forest]) -> Candidate:
         """From each left-out run's forest."""
         leaves = self.cores.map(lambda forest: forest.trees.leaves(self.views.ranks), forests)
-        starts = np.cumsum([0, *(len(forest.parent) for forest in forests)])
-        all_leaves = np.concatenate([each + start for each, start in zip(leaves, starts, strict=False)])
+        starts = Trees.first_nodes([forest.trees for forest in forests])
+        all_leaves = np.concatenate([each + start for each, start in zip(leaves, starts, strict=True)])
         runs = zip([Forest.join(forests), *forests], [all_leaves, *leaves], strict=True)
         return self._train(name, [ForestOperator(*run, _NODE_POWER[name]) for run in runs])
 

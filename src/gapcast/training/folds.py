@@ -39,6 +39,10 @@ class Folds:
     def leave_one_out(self) -> bool:
         return len(self) == len(self.of_row) and self.barred is None
 
+    def with_main_run(self, weights: Floats) -> Floats:
+        """The main run's row weights, and then each left-out run's, (1 + folds, n)."""
+        return np.concatenate([weights[None], self.run_weights(weights)])
+
     def run_weights(self, weights: Floats) -> Floats:
         """The row weights of each left-out run, (folds, n)."""
         kept: Floats = weights * (self.of_row != np.arange(len(self))[:, None])

@@ -61,9 +61,7 @@ class DescentTrainer:
             )
 
     def _runs(self, folds: Folds | None) -> Runs:
-        weights = self.targets.weights[None]
-        if folds is not None:
-            weights = np.concatenate([weights, folds.run_weights(self.targets.weights)])
+        weights = self.targets.weights[None] if folds is None else folds.with_main_run(self.targets.weights)
         labels = torch.from_numpy(self.targets.labels).to(self.like.device)
         loss = loss_for(labels, self.targets.classes, self.like.dtype)
         return Runs(loss, torch.from_numpy(weights).to(self.like))
